@@ -1,0 +1,32 @@
+#pragma once
+
+/*
+ * Growable output, the counterpart of the cursor. Running out of memory sets `failed`, which stays
+ * set: write everything, then check once. Zeroed, it is empty. A NUL always follows the bytes.
+ */
+
+#include "common/macro.h"
+
+struct buffer {
+    char *bytes;
+    size_t size;
+    size_t capacity;
+    bool failed;
+};
+
+/* Adds `size` bytes for the caller to fill, or returns NULL. */
+void *buffer_extend(struct buffer *buffer, size_t size);
+void buffer_append(struct buffer *buffer, const void *bytes, size_t size);
+void buffer_append_text(struct buffer *buffer, const char *text);
+void buffer_append_byte(struct buffer *buffer, uint8_t byte);
+void buffer_append_uleb128(struct buffer *buffer, uint64_t value);
+void buffer_append_sleb128(struct buffer *buffer, int64_t value);
+PRINTF_LIKE(2, 3) void buffer_printf(struct buffer *buffer, const char *format, ...);
+void buffer_truncate(struct buffer *buffer, size_t size);
+/* Hands the bytes to the caller as a string and empties the buffer. NULL if it has failed. */
+char *buffer_take(struct buffer *buffer);
+void buffer_release(struct buffer *buffer);
+
+static inline const char *buffer_text(const struct buffer *buffer) {
+    return buffer->bytes ? buffer->bytes : "";
+}

@@ -1,0 +1,32 @@
+daemon_sources = files(run_command(list_sources,
+  'config*.c', 'binary/*.c', 'pmu/*.c', 'process/*.c', 'query/*.c', 'serve/*.c', 'shard/*.c',
+  'source/*.c', 'source/*/*.c', 'store/*.c', 'unwind/*.c',
+  check: true).stdout().split())
+
+daemon_dependencies = [common, dependency('inih'), libb2, libbpf, libpfm, sqlite, zstd]
+daemon = declare_dependency(
+  link_with: static_library('daemon', daemon_sources, bpf_skeletons,
+    c_args: '-DPROFD_INTERFACE_PATH="@0@"'.format(meson.current_source_dir() / 'serve' / 'io.profd.Query.varlink'),
+    dependencies: daemon_dependencies,
+  ),
+  dependencies: daemon_dependencies,
+)
+
+if fs.exists('main.c')
+  executable('profd', run_command(list_sources, 'main.c', 'daemon*.c', check: true).stdout().split(),
+    dependencies: daemon,
+    install: true,
+    install_dir: get_option('sbindir'),
+  )
+endif
+
+reader = dependency('', required: false)
+if fs.exists('reader/meson.build')
+  # Defines `reader`: all of profd-reader but its main().
+  subdir('reader')
+  executable('profd-reader', 'reader/main.c',
+    dependencies: reader,
+    install: true,
+    install_dir: get_option('libexecdir') / 'profd',
+  )
+endif
