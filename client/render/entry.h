@@ -1,0 +1,23 @@
+#pragma once
+
+/* The key columns of a reply that has a "sort" list and entries with a member for each key. */
+
+#include "client/options.h"
+#include "client/render/grid.h"
+#include "common/sort_key.h"
+
+/* The row of an option table for -s. */
+#define OPTION_SORT(description)                                                                   \
+    {                                                                                              \
+        "sort", 's', "KEYS", OPTION_LIST, "sort", (description), .parse = entry_parse_sort,        \
+                                                                 .choice = sort_key_name           \
+    }
+int entry_parse_sort(const char *text, json_object *target, struct error *error);
+
+/* An entry's value as perf shows it: "[k] schedule", "812:nginx". Not yet made printable. */
+void entry_append_key(struct buffer *out, const json_object *entry, enum sort_key key);
+/* The values of all keys in `sort`, joined by spaces. */
+void entry_append_keys(struct buffer *out, const json_object *entry, const json_object *sort);
+
+void entry_add_columns(struct grid *grid, const json_object *sort);
+void entry_add_cells(struct grid *grid, const json_object *entry, const json_object *sort);
