@@ -1,0 +1,42 @@
+#pragma once
+
+/*
+ * Names, lines and code of one file, for queries. These calls may block for seconds, so neither a
+ * worker nor the event loop makes them. A handle belongs to one thread; what is behind it is
+ * shared. All offsets are those of frames: file offsets, or addresses for FILE_JIT.
+ */
+
+#include "daemon/binary/binaries.h"
+
+struct symbol_file;
+
+struct symbol_info {
+    const char *name; /* demangled; "" for a function known only by its bounds; lives until close */
+    uint64_t start;   /* offset */
+    uint64_t size;
+};
+
+/*
+ * `identity` and `path` are what a table holds. Fails, saying why, if the file has no names: it is
+ * FILE_UNKNOWN or FILE_LABEL, or was unreadable, corrupt or evicted.
+ */
+int symbol_file_open(struct binaries *binaries, const struct file_identity *identity,
+                     const char *path, const struct binary_viewer *viewer, struct symbol_file **out,
+                     struct error *error);
+/* Accepts NULL and returns NULL. */
+struct symbol_file *symbol_file_close(struct symbol_file *file);
+DEFINE_CLEANUP(struct symbol_file *, symbol_file_close)
+
+/* The function that holds `offset`. O(log n). */
+bool symbol_file_lookup(struct symbol_file *file, uint64_t offset, struct symbol_info *symbol);
+/* The variable that holds `address`, which is the file's own: see symbol_file_address(). */
+bool symbol_file_lookup_data(struct symbol_file *file, uint64_t address,
+                             struct symbol_info *symbol);
+/* The functions in order of offset, for searching by name. */
+size_t symbol_file_count(struct symbol_file *file);
+bool symbol_file_at(struct symbol_file *file, size_t position, struct symbol_info *symbol);
+/*
+ * The file's own address for an offset, as objdump prints it. For kernel code it is the offset,
+ * unless the viewer is root and that kernel is running.
+ */
+uint64_t symbol_file_address(struct symbol_file *file, uint64_t offset);
