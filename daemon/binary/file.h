@@ -1,0 +1,35 @@
+#pragma once
+
+/* What a frame's offset is relative to. Plain data that history stores, so values never change. */
+
+#include "common/macro.h"
+
+#define FILE_HASH_SIZE 20
+#define FILE_BUILD_ID_SIZE 20
+
+enum file_kind {
+    FILE_UNKNOWN = 0, /* no mapping is known; the offset is 0 */
+    FILE_ELF = 1,     /* the hash is of the content; the offset is a file offset */
+    FILE_UNREAD = 2,  /* the content could not be read; the hash is of what was known */
+    FILE_VDSO = 3,
+    FILE_JIT = 4, /* a process's anonymous code; the offset is an address */
+    FILE_KERNEL = 5,
+    FILE_MODULE = 6,
+    FILE_BPF = 7,
+    FILE_LABEL = 8, /* a pseudo-frame such as [other], whose path is its text */
+    FILE_KIND_COUNT,
+};
+
+/* Compared and hashed as bytes, so unused bytes are zero. */
+struct file_identity {
+    uint8_t hash[FILE_HASH_SIZE];
+    uint8_t build_id[FILE_BUILD_ID_SIZE];
+    uint8_t build_id_size;
+    uint8_t kind;
+};
+static_assert(sizeof(struct file_identity) == 42, "no padding");
+
+static inline bool file_is_kernel(const struct file_identity *identity) {
+    return identity->kind == FILE_KERNEL || identity->kind == FILE_MODULE ||
+           identity->kind == FILE_BPF;
+}

@@ -1,0 +1,52 @@
+#pragma once
+
+/* Events in perf's syntax, and opening them. */
+
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+#include "common/cpu_set.h"
+#include "common/error.h"
+#include "common/vector.h"
+
+struct pmus;
+
+/* An event on one PMU. A hybrid CPU or an uncore with several boxes gives an event several. */
+struct event_part {
+    struct perf_event_attr attr; /* size, type, config*, exclude_* and precise_ip; the rest is 0 */
+    struct cpu_set cpus;         /* where it opens; empty: on every CPU */
+};
+
+struct event {
+    char *name;
+    VECTOR(struct event_part) parts; /* empty for off-cpu */
+    uint64_t period;                 /* from a `period=` term, or 0 */
+    uint64_t frequency;              /* from a `freq=` term, or 0 */
+    double scale;
+    char unit[32];
+    bool off_cpu;
+    bool generic;     /* a hardware, cache or software name, which ordinary users may ask for */
+    bool nanoseconds; /* cpu-clock and task-clock */
+    bool branches;    /* branch stacks were asked for, with a `branch_type=` term */
+    bool uncore;      /* can be counted but not sampled */
+};
+
+struct event_list {
+    VECTOR(struct event) events;
+};
+
+/* Appends the comma-separated events in `text`. -EINVAL names the cause and the nearest match. */
+int event_list_parse(struct event_list *list, struct pmus *pmus, const char *text,
+                     struct error *error);
+void event_list_release(struct event_list *list);
+
+static inline bool event_part_runs_on(const struct event_part *part, unsigned cpu) {
+    return cpu_set_is_empty(&part->cpus) || cpu_set_has(&part->cpus, cpu);
+}
+
+/*
+ * perf_event_open(), close-on-exec, giving the descriptor. The error names the event and what to
+ * change. -ENOENT or -EOPNOTSUPP: the machine lacks the event. -ENODEV: the CPU is offline.
+ */
+int event_open(const char *name, const struct perf_event_attr *attr, pid_t pid, int cpu,
+               unsigned long flags, struct error *error);

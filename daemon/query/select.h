@@ -1,0 +1,62 @@
+#pragma once
+
+/* The first half of every query: the rows that the viewer may see and the filter wants, merged. */
+
+#include "daemon/query/filter.h"
+
+struct select_options {
+    unsigned detail;  /* the DETAIL_* that the fold needs; the rest is dropped, which is faster */
+    uint64_t step_ns; /* the length of the result's ticks; 0: one tick for all */
+    bool branches;    /* take the event's EVENT_BRANCH rows instead of its samples */
+};
+
+struct selection {
+    /*
+     * Sealed. All rows are of one event. Ticks count from the filter's start, rounded down to a
+     * multiple of the step. `covered` says when profd ran within the span. Counters are there only
+     * if the viewer sees the whole machine.
+     */
+    struct table *table;
+    char *event;
+    enum event_kind event_kind;
+    unsigned event_flags;
+    /* The span really covered: the filter's, widened to whole ticks and cut to when profd ran. */
+    uint64_t since_ns;
+    uint64_t until_ns;
+    uint64_t covered_ns;  /* that span without its gaps */
+    uint64_t coarsest_ns; /* the longest tick among the tables that were read */
+    bool narrowed;        /* a filter or the access rules left out tasks or CPUs, or might have */
+    bool has_lost;        /* the viewer may know `lost` */
+    uint64_t lost;
+    json_object *notes; /* sentences for the user: lost detail, damaged blocks, why it is empty */
+};
+
+/* Totals over the rows that a fold used. */
+struct selection_totals {
+    uint64_t samples;
+    uint64_t period;
+    uint64_t cpu_ns;
+    uint64_t truncated;
+    uint64_t no_user_stack;
+    uint64_t unresolved; /* the fold adds the samples whose leaf has no name */
+    bool estimated;
+};
+
+/*
+ * Drains the workers if the span reaches the present, and selects. An event that is neither
+ * collected nor in the span is -EINVAL, with the valid ones listed.
+ */
+int query_select(struct query *query, const struct filter *filter,
+                 const struct select_options *options, struct selection *selection);
+void selection_release(struct selection *selection);
+
+void selection_totals_add(struct selection_totals *totals, const struct table *table,
+                          const struct table_row *row);
+
+/*
+ * Adds what every result states: event, unit ("nanoseconds" or "count"), precise, since, until,
+ * covered, gaps [{since, until}], samples, period, cpu_time, lost (or null), truncated, unresolved,
+ * no_user_stack, estimated and notes [string]. Add further notes to the reply afterwards.
+ */
+void selection_describe(const struct selection *selection, const struct selection_totals *totals,
+                        json_object *reply);

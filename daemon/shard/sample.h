@@ -1,0 +1,87 @@
+#pragma once
+
+/* What a source hands to a shard: raw addresses and ids. Pointers need to last for that call only.
+ */
+
+#include "daemon/shard/table.h"
+
+#define SAMPLE_COMM_SIZE 16
+
+enum {
+    SAMPLE_PRIVATE = 1 << 0,   /* setuid or non-dumpable */
+    SAMPLE_TRUNCATED = 1 << 1, /* the source knows that the user stack stops short */
+    SAMPLE_ESTIMATED = 1 << 2,
+    SAMPLE_IN_IRQ = 1 << 3, /* a wait inside an interrupt, which belongs to no task */
+    SAMPLE_IN_EXEC = 1 << 4,
+    SAMPLE_IN_EXIT = 1 << 5,
+    SAMPLE_KERNEL_THREAD = 1 << 6,
+    SAMPLE_GUEST = 1 << 7,
+    SAMPLE_KERNEL_RETURNS = 1 << 8, /* even kernel[0] is a return address, as in a tracepoint */
+};
+
+/* In `user`, marks an address that is not a return address: the one that a signal interrupted. */
+#define SAMPLE_ADDRESS_EXACT (UINT64_C(1) << 63)
+
+struct sample_event {
+    const char *name;
+    enum event_kind kind;
+    unsigned flags;   /* EVENT_* */
+    uint32_t session; /* an on-demand session's id, or 0 */
+};
+
+/* A task's user state, from which the host tier unwinds. */
+struct sample_context {
+    uint64_t ip;
+    uint64_t sp;
+    uint64_t bp;
+    uint64_t di;          /* vfork keeps its return address here */
+    const uint8_t *stack; /* the bytes from `stack_address` up */
+    uint64_t stack_address;
+    size_t stack_size;
+    bool ip_is_return; /* `ip` is a caller's, because the BPF tier has walked this far */
+};
+
+struct sample_wait {
+    uint64_t address; /* a kernel address, or a futex's user address */
+    uint32_t type;    /* see common/lock_type.h */
+    uint32_t owner_pid;
+    uint32_t owner_tid; /* 0: no owner is known */
+    uint32_t owner_uid;
+    bool owner_private;
+    char owner_comm[SAMPLE_COMM_SIZE];
+    const char *name;                  /* or NULL */
+    const struct table_spread *spread; /* NULL: `count` waits of weight / count each */
+};
+
+struct sample_branch {
+    uint64_t from;
+    uint64_t to;
+    uint32_t cycles; /* since the branch before; 0 if not known */
+};
+
+struct sample {
+    const struct sample_event *event;
+    uint64_t time_ns; /* on the clock of the side-band records */
+    uint64_t count;   /* 1, or more if estimated */
+    uint64_t weight;  /* the period, or nanoseconds; the total over `count` */
+    uint64_t cpu_ns;
+    uint64_t cgroup_id; /* 0: ask the process table */
+    uint32_t pid;
+    uint32_t tid;
+    uint32_t uid; /* TABLE_NO_UID: ask the process table */
+    uint32_t cpu; /* or TABLE_NO_CPU */
+    uint32_t flags;
+    char comm[SAMPLE_COMM_SIZE]; /* need not end in NUL; empty: ask the process table */
+
+    /* Addresses, the leaf first. All but the first of each are return addresses. */
+    const uint64_t *kernel;
+    size_t kernel_count;
+    const uint64_t *user;
+    size_t user_count;
+    /* If set, the user stack goes on from here, after `user`, beginning with context->ip. */
+    const struct sample_context *context;
+
+    const struct sample_wait *wait;       /* for EVENT_LOCK */
+    const struct sample_branch *branches; /* the latest first */
+    size_t branch_count;
+};
