@@ -22,7 +22,7 @@ enum lock_type {
     LOCK_MUTEX,
     LOCK_MUTEX_SPIN, /* a mutex that was won while spinning */
     LOCK_FUTEX,
-    LOCK_CONDVAR, /* never stored: a query tells it from LOCK_FUTEX by the stack */
+    LOCK_CONDVAR, /* an idle futex wait; most are stored as LOCK_FUTEX and told by their stack */
     LOCK_TYPE_COUNT,
 };
 

@@ -1,0 +1,33 @@
+#pragma once
+
+/*
+ * What a row of the event "lock" waited on, and who asked for it. Every view of lock waits goes
+ * through here, so that they all agree. The selection must have kept its callers.
+ */
+
+#include "common/lock_type.h"
+#include "daemon/query/query.h"
+#include "daemon/shard/table.h"
+
+struct lock_classes;
+struct names;
+
+/* The set that the query's `types` parameter, a list of strings, names; else the kernel's types. */
+int lock_types_of_query(struct query *query, uint32_t *types);
+
+/* Borrows `table` and its `names`. */
+int lock_classes_new(const struct table *table, struct names *names, struct lock_classes **classes);
+void lock_classes_free(struct lock_classes *classes);
+DEFINE_CLEANUP(struct lock_classes *, lock_classes_free)
+
+/*
+ * The row's type, with idle futex waits as LOCK_CONDVAR. Filter with `types & LOCK_TYPE_BIT(type)`,
+ * group by lock_type_shown(type) and print with lock_type_name(type).
+ */
+enum lock_type lock_row_type(struct lock_classes *classes, const struct table_row *row);
+
+/*
+ * The row's stack without the frames of tracing and of the lock's own code, so that its leaf is the
+ * caller. For a futex that is the first function beyond the threading libraries. 0 if none is left.
+ */
+uint32_t lock_row_caller(struct lock_classes *classes, const struct table_row *row);
