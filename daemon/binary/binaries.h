@@ -128,6 +128,8 @@ void binaries_tick(struct binaries *binaries);
 uint64_t binaries_disk_bytes(struct binaries *binaries);
 /* Sets the cache's budget. Ticks keep to it, dropping code before symbols and old before new. */
 void binaries_set_disk_budget(struct binaries *binaries, uint64_t bytes);
+/* Drops from the cache what has not been used for this long. 0, the default, sets no limit. */
+void binaries_set_retention(struct binaries *binaries, uint64_t retention_ns);
 
 /* Who is asking. */
 struct binary_viewer {

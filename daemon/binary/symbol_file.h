@@ -6,6 +6,9 @@
  * shared. All offsets are those of frames: file offsets, or addresses for FILE_JIT.
  */
 
+#include "common/tables/code.h"
+#include "common/tables/facts.h"
+#include "common/tables/symbols.h"
 #include "daemon/binary/binaries.h"
 
 struct symbol_file;
@@ -40,3 +43,18 @@ bool symbol_file_at(struct symbol_file *file, size_t position, struct symbol_inf
  * unless the viewer is root and that kernel is running.
  */
 uint64_t symbol_file_address(struct symbol_file *file, uint64_t offset);
+
+/* The table behind the lookups above, and the ELF file's facts or NULL. Both live until close. */
+const struct symbols *symbol_file_symbols(struct symbol_file *file);
+const struct facts *symbol_file_facts(struct symbol_file *file);
+
+/* A table for lines_open(), which the caller releases. -ENODATA without DWARF. */
+int symbol_file_lines(struct symbol_file *file, const uint64_t *offsets, size_t count,
+                      struct blob *table, struct error *error);
+/*
+ * A table for code_open(), which the caller releases, and the address at which its first
+ * instruction was decoded. Kernel code is refused with -EPERM unless the viewer is root.
+ */
+int symbol_file_code(struct symbol_file *file, uint64_t offset, uint64_t size,
+                     enum code_syntax syntax, struct blob *table, uint64_t *address,
+                     struct error *error);
