@@ -16,7 +16,7 @@ struct lock_name {
     bool alias;
 };
 
-/* A type is named by the first row in which it is the lowest. */
+/* A type is named by the first row in which it is the lowest. Aliases come last. */
 static const struct lock_name lock_names[] = {
     {"semaphore", LOCK_TYPE_BIT(LOCK_SEMAPHORE), 0, false},
     {"spinlock", LOCK_TYPE_BIT(LOCK_SPINLOCK), 1, false},
@@ -83,7 +83,8 @@ int lock_types_parse(const char *list, uint32_t *types, struct error *error) {
     if (!named) {
         CLEANUP(buffer_release) struct buffer choices = {0};
 
-        lock_types_list(&choices, ", ");
+        for (size_t i = 0; lock_type_choice(i); i++)
+            buffer_printf(&choices, "%s%s", i ? ", " : "", lock_type_choice(i));
         return error_set(error, -EINVAL, "no lock type is named; choose from %s",
                          buffer_text(&choices));
     }
@@ -91,8 +92,8 @@ int lock_types_parse(const char *list, uint32_t *types, struct error *error) {
     return 0;
 }
 
-void lock_types_list(struct buffer *out, const char *separator) {
-    for (size_t i = 0; i < ARRAY_SIZE(lock_names); i++)
-        if (!lock_names[i].alias)
-            buffer_printf(out, "%s%s", i ? separator : "", lock_names[i].name);
+const char *lock_type_choice(size_t position) {
+    return position < ARRAY_SIZE(lock_names) && !lock_names[position].alias
+               ? lock_names[position].name
+               : NULL;
 }

@@ -2,7 +2,6 @@
 
 /* The kinds of lock wait. One table serves parsing, printing and help. */
 
-#include "common/buffer.h"
 #include "common/error.h"
 
 /* History stores these values: add new ones at the end. */
@@ -44,5 +43,5 @@ const char *lock_type_name(enum lock_type type);
  * name without :R or :W means both. -EINVAL for an unknown name or an empty list.
  */
 int lock_types_parse(const char *list, uint32_t *types, struct error *error);
-/* Appends every name that lock_types_parse() takes, aliases apart. */
-void lock_types_list(struct buffer *out, const char *separator);
+/* The name at `position` among those that lock_types_parse() takes, aliases apart; then NULL. */
+const char *lock_type_choice(size_t position);
