@@ -1,0 +1,179 @@
+#pragma once
+
+/*
+ * Sends a stack record of the current task:
+ *
+ *     struct my_payload *payload = capture_payload(CONTEXT);
+ *     ...fill it, if it is not NULL...
+ *     capture_send(ctx, CONTEXT, cpu, RECORD_WAIT_STACK, sizeof(*payload), CAPTURE_USER);
+ *
+ * Each program of an object has its own context, a constant below CAPTURE_CONTEXTS. The caller
+ * checks the scope, and counts the records that could not be sent. Use another CPU's ring
+ * sparingly: a sample in an NMI is lost if it finds its ring locked.
+ */
+
+#include "bpf/ring.h"
+#include "bpf/task.h"
+#include "bpf/walk.h"
+
+enum capture_flags {
+    CAPTURE_KERNEL = 1 << 0,
+    CAPTURE_USER = 1 << 1,
+};
+
+#define COPY_CHUNK 1024
+#define COPY_SHORT (16 * 1024)
+#define RED_ZONE 128
+#define STACK_SPAN_MAX (256 * 1024 * 1024)
+
+/* The most bytes that precede the user frames. */
+#define CAPTURE_HEAD_MAX (RECORD_PAYLOAD_MAX + 8 * RECORD_KERNEL_DEPTH_MAX)
+
+struct capture {
+    struct stack_record record;
+    __u8 body[CAPTURE_HEAD_MAX];
+};
+
+PER_CPU_ARRAY(captures, struct capture, CAPTURE_CONTEXTS);
+
+/* Room for RECORD_PAYLOAD_MAX bytes, not cleared. */
+static __always_inline void *capture_payload(__u32 context) {
+    struct capture *capture = array_at(&captures, context);
+
+    return capture ? capture->body : NULL;
+}
+
+/*
+ * How much of the stack is in use above `address`. The main thread's ends at start_stack; glibc and
+ * musl put a thread's control block right above its stack. Coroutines end who knows where.
+ */
+static __always_inline __u64 capture_used_stack(__u64 address) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    __u64 to_start = task->mm->start_stack - address;
+    __u64 to_thread = task->thread.fsbase - address;
+    __u64 size = to_start < to_thread ? to_start : to_thread;
+
+    return size > STACK_SPAN_MAX ? COPY_SHORT : size;
+}
+
+/* As the ring fills, stacks are cut shorter, so that samples lose their roots before any is lost.
+ */
+__noinline int capture_copy_size(__u64 address, __u64 ring_size, __u64 ring_used) {
+    __u64 size = capture_used_stack(address);
+    __u64 limit = STACK_COPY_MAX;
+
+    if (ring_used > ring_size / 4 * 3)
+        limit = 0;
+    else if (ring_used > ring_size / 2)
+        limit = COPY_SHORT;
+    return size < limit ? (size + COPY_CHUNK - 1) & -COPY_CHUNK : limit;
+}
+
+static __always_inline void capture_copy_stack(struct bpf_dynptr *output, __u32 at,
+                                               struct stack_copy *copy, __u32 size) {
+    bpf_dynptr_write(output, at, copy, sizeof(*copy), 0);
+    at += sizeof(*copy);
+    for (__u32 done = 0; done < STACK_COPY_MAX && done < size; done += COPY_CHUNK) {
+        void *chunk = bpf_dynptr_data(output, at + done, COPY_CHUNK);
+
+        if (!chunk)
+            break;
+        bpf_probe_read_user(chunk, COPY_CHUNK, (const void *)(copy->address + done));
+    }
+}
+
+/* Writes the context's record, whose depths are set, and its walk. */
+__noinline int capture_submit(__u32 context, __u32 ring_cpu) {
+    struct capture *capture = array_at(&captures, context);
+    struct walk *walk = array_at(&walks, context);
+    void *ring = array_at(&rings, ring_cpu);
+    struct stack_copy copy = {0};
+    struct bpf_dynptr output;
+    __u64 head_size;
+    __u64 user_size;
+    __u32 copy_size = 0;
+
+    if (!capture || !walk || !ring)
+        return -ENOENT;
+    if (capture->record.flags & STACK_COPIED) {
+        copy.registers = walk->registers;
+        copy.address = (walk->registers.sp - RED_ZONE) & -COPY_CHUNK;
+        copy_size = sizeof(copy) + capture_copy_size(copy.address,
+                                                     bpf_ringbuf_query(ring, BPF_RB_RING_SIZE),
+                                                     bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA));
+    }
+    head_size = sizeof(capture->record) + capture->record.header.payload_size +
+                8 * (__u64)capture->record.kernel_depth;
+    user_size = 8 * (__u64)capture->record.user_depth;
+    OPAQUE(head_size);
+    OPAQUE(user_size);
+    if (head_size > sizeof(*capture) || user_size > sizeof(walk->frames))
+        return -E2BIG;
+
+    if (bpf_ringbuf_reserve_dynptr(ring, head_size + user_size + copy_size, 0, &output)) {
+        bpf_ringbuf_discard_dynptr(&output, BPF_RB_NO_WAKEUP);
+        return -ENOSPC;
+    }
+    bpf_dynptr_write(&output, 0, capture, head_size, 0);
+    bpf_dynptr_write(&output, head_size, walk->frames, user_size, 0);
+    if (copy_size)
+        capture_copy_stack(&output, head_size + user_size, &copy, copy_size - sizeof(copy));
+    bpf_ringbuf_submit_dynptr(&output,
+                              ring_wakeup_flags(ring, capture->record.header.time_ns, copy_size));
+    return 0;
+}
+
+/* Fills in the task and its user stack. `leaf`, unless 0, is where a precise event really was. */
+__noinline int capture_task(__u32 context, __u32 flags, __u64 leaf) {
+    struct capture *capture = array_at(&captures, context);
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct walk *walk = array_at(&walks, context);
+    struct stack_record *record;
+
+    if (!capture || !walk)
+        return -ENOENT;
+    record = &capture->record;
+    task_describe(task, &record->task);
+    record->image_id = task_image_id(task);
+    record->generation = 0;
+    record->flags = 0;
+    record->user_depth = 0;
+    if (!(flags & CAPTURE_USER) || record->task.flags & ~FACT_PRIVATE)
+        return 0;
+
+    walk_user_stack(context, record->task.pid, record->image_id);
+    if (leaf)
+        walk->frames[0] = leaf;
+    record->generation = walk->process.generation;
+    record->user_depth = walk->depth;
+    /* Without a pid there are no mappings to finish the walk with. */
+    if (walk->end == WALK_HANDED_OVER && record->task.pid)
+        record->flags = STACK_COPIED;
+    else if (walk->end != WALK_WHOLE)
+        record->flags = STACK_TRUNCATED;
+    return 0;
+}
+
+static __always_inline long capture_send_at(void *ctx, __u32 context, __u32 ring_cpu,
+                                            enum record_kind kind, __u64 payload_size, __u32 flags,
+                                            __u64 leaf) {
+    struct capture *capture = array_at(&captures, context);
+    long kernel_size = 0;
+
+    if (!capture || payload_size > RECORD_PAYLOAD_MAX)
+        return -EINVAL;
+    capture->record.header =
+        (struct record_header){bpf_ktime_get_ns(), kind, payload_size, bpf_get_smp_processor_id()};
+    if (flags & CAPTURE_KERNEL)
+        kernel_size =
+            bpf_get_stack(ctx, capture->body + payload_size, 8 * RECORD_KERNEL_DEPTH_MAX, 0);
+    capture->record.kernel_depth = kernel_size > 0 ? (__u64)kernel_size / 8 : 0;
+    capture_task(context, flags, leaf);
+    return capture_submit(context, ring_cpu);
+}
+
+/* `payload_size` is a multiple of 8. Returns 0 or a negative errno. */
+static __always_inline long capture_send(void *ctx, __u32 context, __u32 ring_cpu,
+                                         enum record_kind kind, __u64 payload_size, __u32 flags) {
+    return capture_send_at(ctx, context, ring_cpu, kind, payload_size, flags, 0);
+}

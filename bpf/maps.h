@@ -1,0 +1,64 @@
+#pragma once
+
+/*
+ * The maps that all of profd's BPF objects share. The sampler's object creates them, at sizes that
+ * the daemon chooses; every other object gets the same ones by name before it is loaded.
+ */
+
+#include "bpf/kernel.h"
+#include "bpf/sampler.h"
+#include "bpf/unwind_row.h"
+#include "bpf/unwind_tables.h"
+
+/* The kernel skips samples on a CPU that is in a map system call, so the daemon maps these. */
+#define MAPPED_ARRAY(name, item)                                                                   \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_ARRAY);                                                          \
+        __uint(map_flags, BPF_F_MMAPABLE);                                                         \
+        __uint(max_entries, 1);                                                                    \
+        __uint(key_size, sizeof(__u32));                                                           \
+        __uint(value_size, sizeof(item));                                                          \
+    } name SEC(".maps")
+
+#define PER_CPU_ARRAY(name, item, count)                                                           \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);                                                   \
+        __uint(max_entries, count);                                                                \
+        __uint(key_size, sizeof(__u32));                                                           \
+        __uint(value_size, sizeof(item));                                                          \
+    } name SEC(".maps")
+
+#define RULE_CACHE_BITS 10
+
+/* `check` is the key xor the rule, so that an entry torn by an interrupt matches nothing. */
+struct cached_rule {
+    __u64 check;
+    __u64 rule;
+};
+
+struct rule_cache {
+    struct cached_rule entries[1 << RULE_CACHE_BITS];
+};
+
+MAPPED_ARRAY(settings, struct settings);
+MAPPED_ARRAY(scope_pids, __u64);
+MAPPED_ARRAY(unwind_buckets, struct published_bucket);
+MAPPED_ARRAY(unwind_mappings, struct published_mapping);
+MAPPED_ARRAY(unwind_rows, struct unwind_row);
+PER_CPU_ARRAY(rule_caches, struct rule_cache, 1);
+PER_CPU_ARRAY(last_wakeups, __u64, 1);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __array(
+        values, struct {
+            __uint(type, BPF_MAP_TYPE_RINGBUF);
+            __uint(max_entries, 4096);
+        });
+} rings SEC(".maps");
+
+static __always_inline void *array_at(void *map, __u32 index) {
+    return bpf_map_lookup_elem(map, &index);
+}

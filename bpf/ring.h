@@ -1,0 +1,43 @@
+#pragma once
+
+/* Writing to a CPU's ring. Its worker comes by on a timer, and is woken only when it matters. */
+
+#include "bpf/maps.h"
+#include "bpf/record.h"
+
+#define URGENT_WAKEUP_INTERVAL_NS 4000000
+#define WAKEUP_INTERVAL_NS 500000
+
+/* The flags to submit a record with. An urgent one needs the worker while its process is alive. */
+static __always_inline __u64 ring_wakeup_flags(void *ring, __u64 now_ns, bool urgent) {
+    bool filling =
+        bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8;
+    __u64 *last_ns;
+
+    if (!filling && !urgent)
+        return BPF_RB_NO_WAKEUP;
+    last_ns = array_at(&last_wakeups, 0);
+    if (!last_ns || now_ns - *last_ns < (filling ? WAKEUP_INTERVAL_NS : URGENT_WAKEUP_INTERVAL_NS))
+        return BPF_RB_NO_WAKEUP;
+    *last_ns = now_ns;
+    return BPF_RB_FORCE_WAKEUP;
+}
+
+/*
+ * Sends a brief record: `header`, whose fields are set here, and the `payload_size` bytes that
+ * follow it, a multiple of 8. Returns 0 or a negative errno.
+ */
+static __always_inline long ring_send_brief(__u32 ring_cpu, struct record_header *header,
+                                            enum record_kind kind, __u64 payload_size,
+                                            bool urgent) {
+    void *ring = array_at(&rings, ring_cpu);
+
+    if (!ring)
+        return -ENOENT;
+    header->time_ns = bpf_ktime_get_ns();
+    header->kind = kind;
+    header->cpu = bpf_get_smp_processor_id();
+    header->payload_size = payload_size;
+    return bpf_ringbuf_output(ring, header, sizeof(*header) + payload_size,
+                              ring_wakeup_flags(ring, header->time_ns, urgent));
+}

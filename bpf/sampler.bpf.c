@@ -1,0 +1,168 @@
+/* The program on each sampled event, and the hooks that follow processes for it. */
+
+#include "bpf/capture.h"
+
+#include <linux/bpf_perf_event.h>
+
+#define SAMPLE_CONTEXT 0
+
+struct exec_record {
+    struct record_header header;
+    struct exec_payload payload;
+    char arguments[RECORD_ARGUMENTS_MAX];
+};
+
+MAPPED_ARRAY(sampler_cpus, struct sampler_cpu);
+PER_CPU_ARRAY(exec_records, struct exec_record, 1);
+
+/*
+ * The kernel does not run the program while the CPU is in a map system call or in a kprobe's
+ * program, and tells nobody. Between two samples in scope, such a gap shows in the event's count.
+ */
+static __always_inline void count_skipped_overflows(struct bpf_perf_event_data *ctx,
+                                                    struct sampler_slot *slot) {
+    __u64 period = ctx->sample_period > slot->last_period ? ctx->sample_period : slot->last_period;
+    struct bpf_perf_event_value value;
+
+    if (bpf_perf_prog_read_value(ctx, &value, sizeof(value)) || !period)
+        return;
+    if (slot->mark && value.counter > slot->mark + period)
+        slot->skipped += (value.counter - slot->mark - period / 2) / period;
+    slot->mark = value.counter;
+    slot->last_period = ctx->sample_period;
+}
+
+/*
+ * A clock's count also runs on while a hypervisor has the CPU, when there is nothing to sample. The
+ * timer tells the two apart: a late one keeps its expiry, and one that fired unseen has moved on.
+ */
+static __always_inline void count_skipped_ticks(struct bpf_perf_event_data *ctx,
+                                                struct sampler_slot *slot) {
+    struct bpf_perf_event_data_kern *inside;
+    __u64 period = ctx->sample_period;
+    void *volatile address = ctx;
+    __u64 expiry_ns;
+
+    inside = address;
+    expiry_ns = BPF_CORE_READ(inside, event, hw.hrtimer._softexpires);
+    if (!expiry_ns || !period)
+        return;
+    if (slot->mark && expiry_ns > slot->mark)
+        slot->skipped += (expiry_ns - slot->mark + period / 2) / period;
+    slot->mark = expiry_ns + ((bpf_ktime_get_ns() - expiry_ns) / period + 1) * period;
+}
+
+static __always_inline long send_sample(struct bpf_perf_event_data *ctx, __u32 index,
+                                        const struct sampler_slot *slot) {
+    struct sample_payload *payload = capture_payload(SAMPLE_CONTEXT);
+    __u64 size = sizeof(*payload);
+    __u64 ip = ctx->regs.rip;
+    bool in_kernel = (__s64)ip < 0;
+
+    if (!payload)
+        return -ENOENT;
+    payload->period = ctx->sample_period;
+    payload->slot = index;
+    payload->serial = slot->serial;
+    if (slot->flags & SAMPLER_BRANCHES) {
+        long added = bpf_read_branch_records(ctx, payload->branches,
+                                             RECORD_BRANCHES_MAX * sizeof(struct record_branch), 0);
+
+        size += added > 0 ? added : 0;
+    }
+    OPAQUE(size);
+    return capture_send_at(ctx, SAMPLE_CONTEXT, bpf_get_smp_processor_id(), RECORD_SAMPLE, size,
+                           CAPTURE_USER | (in_kernel ? CAPTURE_KERNEL : 0), in_kernel ? 0 : ip);
+}
+
+SEC("perf_event")
+int profd_sample(struct bpf_perf_event_data *ctx) {
+    struct sampler_cpu *cpu = array_at(&sampler_cpus, bpf_get_smp_processor_id());
+    __u64 index = bpf_get_attach_cookie(ctx) % SAMPLER_SLOTS;
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct sampler_slot *slot;
+
+    if (!cpu)
+        return 0;
+    slot = &cpu->slots[index];
+    if (!scope_contains(task) ||
+        (slot->flags & SAMPLER_OWN_TASKS &&
+         (task->real_cred->uid.val != slot->uid || task_is_private(task)))) {
+        slot->mark = 0;
+        return 0;
+    }
+    slot->taken++;
+    if (send_sample(ctx, index, slot))
+        slot->dropped++;
+    if (slot->flags & SAMPLER_TIMER)
+        count_skipped_ticks(ctx, slot);
+    else if (slot->flags & SAMPLER_STEADY)
+        count_skipped_overflows(ctx, slot);
+    return 0;
+}
+
+/* Every new process takes its parent's bit, so that a pid used again needs no hook at exit. */
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(profd_fork, struct task_struct *parent, struct task_struct *child) {
+    const struct settings *options = array_at(&settings, 0);
+    __u64 *word;
+    __u64 bit;
+    __u32 pid;
+
+    if (!options || child->pid != child->tgid)
+        return 0;
+    pid = task_pid(child, options);
+    word = array_at(&scope_pids, pid / 64);
+    bit = 1ULL << pid % 64;
+    if (!word)
+        return 0;
+    if (scope_has_pid(task_pid(parent, options)))
+        __sync_fetch_and_or(word, bit);
+    else if (*word & bit)
+        __sync_fetch_and_and(word, ~bit);
+    return 0;
+}
+
+/* A short process is gone before its command line could be read from /proc. */
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(profd_exec, struct task_struct *task) {
+    const struct settings *options = array_at(&settings, 0);
+    struct exec_record *record = array_at(&exec_records, 0);
+    __u64 size;
+
+    if (!options || !record || !scope_contains(task))
+        return 0;
+    size = task->mm->arg_end - task->mm->arg_start;
+    if (size > RECORD_ARGUMENTS_MAX)
+        size = RECORD_ARGUMENTS_MAX;
+    if (bpf_probe_read_user(record->arguments, size, (const void *)task->mm->arg_start))
+        size = 0;
+    record->payload.pid = task_pid(task, options);
+    record->payload.arguments_size = size;
+    record->payload.flags = task_is_private(task) ? FACT_PRIVATE : 0;
+    size = (size + 7) & ~7ULL;
+    OPAQUE(size);
+    if (size <= RECORD_ARGUMENTS_MAX)
+        ring_send_brief(bpf_get_smp_processor_id(), &record->header, RECORD_EXEC,
+                        sizeof(record->payload) + size,
+                        options->scope_by_pid && record->payload.flags);
+    return 0;
+}
+
+/* The daemon runs this once, on its own thread, to say which pid namespace it is in. */
+SEC("raw_tp")
+int profd_locate(void *ctx) {
+    struct pid *pid = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), thread_pid);
+    struct settings *options = array_at(&settings, 0);
+    struct upid *number;
+
+    if (!options)
+        return 0;
+    options->pid_level = BPF_CORE_READ(pid, level);
+    number = (void *)pid + bpf_core_field_offset(pid->numbers) +
+             (__u64)options->pid_level * bpf_core_type_size(struct upid);
+    options->pid_namespace = (__u64)BPF_CORE_READ(number, ns);
+    return 0;
+}
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";

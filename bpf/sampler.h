@@ -1,0 +1,42 @@
+#pragma once
+
+/* The sampler's settings and counters, which the daemon reaches through mapped memory. */
+
+#include <linux/types.h>
+
+struct settings {
+    __u64 pid_namespace; /* the kernel's address of profd's */
+    __u32 pid_level;     /* its depth */
+    __u32 scope_by_pid;
+    __u64 scope_cgroup_id; /* 0: any */
+};
+
+/* The bits in `scope_pids`: the kernel's PID_MAX_LIMIT. */
+#define SCOPE_PID_LIMIT (4 * 1024 * 1024)
+#define SAMPLER_SLOTS 32
+
+enum sampler_flags {
+    SAMPLER_OWN_TASKS = 1 << 0, /* only the tasks that `uid` may see */
+    SAMPLER_BRANCHES = 1 << 1,
+    SAMPLER_TIMER = 1 << 2,  /* a clock event, driven by an hrtimer */
+    SAMPLER_STEADY = 1 << 3, /* the count says how many overflows there should have been */
+};
+
+/* One event on one CPU. An event's BPF cookie is its slot. */
+struct sampler_slot {
+    __u32 flags;
+    __u32 uid;
+    __u32 serial;
+    __u32 unused;
+    __u64 taken;   /* in scope, the dropped ones included */
+    __u64 dropped; /* the ring had no room */
+    __u64 skipped; /* the kernel did not run the program */
+    /* The timer's next expiry or the event's count, after a sample in scope; otherwise 0. */
+    __u64 mark;
+    __u64 last_period;
+    __u64 padding;
+};
+
+struct sampler_cpu {
+    struct sampler_slot slots[SAMPLER_SLOTS];
+};

@@ -1,0 +1,78 @@
+#pragma once
+
+/*
+ * Live collection: BPF programs on per-CPU events, and a worker with a shard for each CPU. Every
+ * function but live_new() and live_free() may be called on any thread.
+ */
+
+#include <sys/types.h>
+
+#include "common/error.h"
+#include "common/json.h"
+#include "daemon/shard/shard.h"
+
+struct live;
+struct pmus;
+
+/* What can change while profd runs. */
+struct live_settings {
+    const char *events;         /* in perf's syntax; NULL: cycles, else cpu-clock */
+    const char *counted_events; /* NULL: none */
+    uint64_t frequency_hz;
+    bool locks;
+};
+
+struct live_config {
+    struct live_settings settings;
+    uint32_t pid;              /* 0: no such scope */
+    const char *cgroup;        /* a directory, or a path below the root; NULL: no such scope */
+    struct shard_config shard; /* for every worker. live_new() scans its process table. */
+};
+
+/* Collection is running when this returns. `pmus` is used during the call only. */
+int live_new(const struct live_config *config, struct pmus *pmus, struct live **live,
+             struct error *error);
+/* Stops sampling, and hands everything that was sampled to the sink. */
+void live_free(struct live *live);
+DEFINE_CLEANUP(struct live *, live_free)
+
+/* Events that stay the same are not touched. After a failure, everything runs as before. */
+int live_reconfigure(struct live *live, const struct live_settings *settings, struct pmus *pmus,
+                     struct error *error);
+
+/*
+ * Waits until all that was sampled before the call has reached the sink. At `deadline_ns`, on
+ * CLOCK_MONOTONIC, it gives up with -ETIMEDOUT: some samples then wait for a file or a worker.
+ */
+int live_drain(struct live *live, uint64_t deadline_ns);
+
+/*
+ * Call about once a second. It follows CPU hotplug, reads counted events, expires processes and
+ * evicts unwind tables, and waits for no worker.
+ */
+void live_tick(struct live *live);
+
+/*
+ * Adds to `status`: "events": [{"name", "frequency", "period"?, ...}], "workers" and "notes" (what
+ * is off and why); and if `sees_all`, "samples", "taken", "lost", "unwind" and the like.
+ */
+void live_status(struct live *live, bool sees_all, json_object *status);
+/* The name of the first sampled event, as a new string. */
+char *live_default_event(struct live *live);
+
+/* An extra set of events, whose tables reach the sink with `session` set to `id`. */
+struct live_session_request {
+    uint32_t id;        /* not 0; the caller chooses */
+    const char *events; /* NULL: cycles, else cpu-clock */
+    uint64_t frequency_hz;
+    /* Allows only generic events, and samples only the tasks of `uid` that are not private. */
+    bool restricted;
+    uid_t uid;
+    uint64_t max_frequency_hz; /* not 0: refuses events that could together sample faster */
+};
+
+/* -EPERM, -ERANGE, -EBUSY (too many events are open) or an event's own error. */
+int live_session_start(struct live *live, const struct live_session_request *request,
+                       struct pmus *pmus, struct error *error);
+/* Closes the session's events. A live_drain() after this gets its last samples. */
+void live_session_stop(struct live *live, uint32_t id);
