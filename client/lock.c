@@ -1,6 +1,7 @@
 /* profctl lock: who waited for which lock, and for how long. */
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "client/command.h"
 #include "client/lock_options.h"
