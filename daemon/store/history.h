@@ -7,19 +7,9 @@
 
 #include "common/error.h"
 #include "common/json.h"
-#include "common/vector.h"
+#include "daemon/shard/table.h"
 
 struct history;
-struct table;
-
-/* What a query may need of a row, and what old history may have lost. Stored: never renumber. */
-enum history_detail {
-    HISTORY_CPU = 1 << 0,
-    HISTORY_THREAD = 1 << 1,  /* tid. The comm always stays. */
-    HISTORY_PROCESS = 1 << 2, /* pid, ancestors, command line. Uid, comm and cgroup always stay. */
-    HISTORY_CALLERS = 1 << 3, /* a sample's frames above the leaf. Waits always come with theirs. */
-    HISTORY_ALL_DETAILS = (1 << 4) - 1,
-};
 
 struct history_limits {
     uint64_t retention_ns;
@@ -55,73 +45,37 @@ void history_free(struct history *history);
 void history_set_limits(struct history *history, const struct history_limits *limits);
 
 /*
- * Takes its own reference to a finished table. Waits neither for the disk nor for a query. A table
- * is on disk 2 s after its window ends, or at once if it comes later. 0 or -ENOMEM.
+ * Takes its own reference to a sealed table, which lies within one window of the wall clock. Waits
+ * neither for the disk nor for a query. The table is on disk 2 s after its window ends, or at once
+ * if it comes later. 0 or -ENOMEM.
  */
 int history_add(struct history *history, struct table *table);
 /* One round of what the thread does: saving, rolling up and expiring. */
 void history_maintain(struct history *history);
 
+/* Asking for less detail and fewer kinds is much faster, above all over long spans. */
 struct history_request {
     uint64_t since_ns;
     uint64_t until_ns; /* exclusive */
-    unsigned details;  /* enum history_detail. Asking for less is much faster on long spans. */
-    /* For a timeline: prefer tables that do not straddle since_ns + N * step_ns. 0: no steps. */
-    uint64_t step_ns;
-};
-
-enum history_gap_cause {
-    HISTORY_GAP_STOPPED, /* profd was not running */
-    HISTORY_GAP_SUSPENDED,
-    HISTORY_GAP_CLOCK_STEP,
-};
-
-struct history_interval {
-    uint64_t since_ns;
-    uint64_t until_ns;
-};
-
-struct history_gap {
-    uint64_t since_ns;
-    uint64_t until_ns;
-    enum history_gap_cause cause;
-};
-
-struct history_coverage {
-    /*
-     * The span really covered: cut to the history that exists, and moved to the edges of rolled-up
-     * tables, which count whole or not at all. Both are 0 if nothing is covered.
-     */
-    uint64_t since_ns;
-    uint64_t until_ns;
-    uint64_t running_ns;    /* time in it that profd was collecting: divide by this for rates */
-    uint64_t repeated_ns;   /* of that, time that the clock showed twice, having been set back */
-    uint64_t resolution_ns; /* the longest rolled-up table that could not be avoided, or 0 */
-    VECTOR(struct history_interval) runs; /* what running_ns adds up, by start */
-    VECTOR(struct history_gap) gaps;      /* between them */
-    unsigned dropped;                     /* requested details that some visited table lacks... */
-    uint64_t dropped_until_ns;            /* ...and the end of the last such table */
-    unsigned damaged_blocks;              /* skipped */
+    unsigned detail;   /* the DETAIL_* that the visitor needs */
+    unsigned kinds;    /* 1 << EVENT_* for each kind of row that it needs; 0: counters alone */
+    uint64_t step_ns;  /* it tells times apart at multiples of this since the epoch; 0: never */
 };
 
 /*
- * `table` is valid during the call; take a reference to keep it. With `whole`, every row counts.
- * Without, the table straddles an end of the span, and the visitor picks rows by their tick.
- * A negative result ends the visit.
+ * The visitor picks rows by their tick, and finds in `dropped`, `tick_ns` and `covered` what the
+ * table lacks and when profd ran. What the request does not need may be missing, and rows may have
+ * moved to another tick of the same step within the span. `events` and `counters` are complete.
+ * Parts need not be distinct. A negative result ends the visit.
  */
-typedef int (*history_visitor)(struct table *table, bool whole, void *userdata);
+typedef int (*history_visitor)(const struct table *table, void *userdata);
 
 /*
  * Shows the visitor each sample of the span exactly once, including all that was added before the
- * call. No lock is held while it runs. Release `coverage` whatever the result.
+ * call. No lock is held while it runs. Damaged blocks are skipped, and counted in `damaged`.
  */
 int history_visit(struct history *history, const struct history_request *request,
-                  history_visitor visitor, void *userdata, struct history_coverage *coverage);
-void history_coverage_release(struct history_coverage *coverage);
-/* Appends a sentence for each dropped detail, for damage and for repeated time to a JSON array. */
-void history_coverage_explain(const struct history_coverage *coverage, json_object *warnings);
-/* "profd was not running", and so on. */
-const char *history_gap_cause_text(enum history_gap_cause cause);
+                  history_visitor visitor, void *userdata, unsigned *damaged);
 
 /*
  * {"since", "until", "retention", "max_disk", "disk_bytes", "memory_bytes", "blocks",
