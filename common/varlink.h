@@ -2,6 +2,8 @@
 
 /* Varlink's framing, and a blocking client. A message is one JSON object and a NUL. */
 
+#include <sys/un.h>
+
 #include "common/buffer.h"
 #include "common/error.h"
 #include "common/json.h"
@@ -18,6 +20,7 @@ int varlink_parse(const char *text, size_t size, int max_depth, json_object **me
 const char *varlink_error_name(int code);
 int varlink_error_code(const char *name);
 
+int varlink_address(const char *path, struct sockaddr_un *address);
 /* A descriptor connected to the socket at `path`, or a negative errno. */
 int varlink_connect(const char *path);
 

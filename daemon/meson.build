@@ -3,10 +3,15 @@ daemon_sources = files(run_command(list_sources,
   'source/*.c', 'source/*/*.c', 'store/*.c', 'unwind/*.c',
   check: true).stdout().split())
 
+interface = fs.read('serve/io.profd.Query.varlink')
+configure_file(output: 'interface.h', configuration: {
+  'INTERFACE_DESCRIPTION':
+    '"' + interface.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n') + '"',
+})
+
 daemon_dependencies = [common, dependency('inih'), libb2, libbpf, libpfm, sqlite, zstd]
 daemon = declare_dependency(
   link_with: static_library('daemon', daemon_sources, bpf_skeletons,
-    c_args: '-DPROFD_INTERFACE_PATH="@0@"'.format(meson.current_source_dir() / 'serve' / 'io.profd.Query.varlink'),
     dependencies: daemon_dependencies,
   ),
   dependencies: daemon_dependencies,

@@ -4,6 +4,9 @@
 
 #include "daemon/shard/table.h"
 
+/* A string id that edit_task() may use for "[other]". */
+#define MERGE_STRING_OTHER UINT32_MAX
+
 /* Zeroed, it copies everything. */
 struct merge_options {
     unsigned drop; /* DETAIL_THREAD, DETAIL_CPU and DETAIL_CALLERS */
@@ -14,13 +17,14 @@ struct merge_options {
                      void *userdata);
     bool (*keep_counter)(const struct table *from, const struct table_counter *counter,
                          void *userdata);
-    /* Says whether a row's stack is to become [other]. */
+    /* Says whether a row's stack is to become [other]. Its wait then keeps only its type. */
     bool (*fold_row)(const struct table *from, const struct table_row *row, void *userdata);
     /* Says whether a wait's owner is copied. */
     bool (*keep_owner)(const struct table *from, uint32_t task, void *userdata);
     /* May change a frame's offset and flags, or a task, before it is copied. Once for each. */
     void (*edit_frame)(const struct table *from, struct table_frame *frame, void *userdata);
-    void (*edit_task)(const struct table *from, struct table_task *task, void *userdata);
+    void (*edit_task)(const struct table *from, uint32_t id, struct table_task *task,
+                      void *userdata);
     void *userdata;
 };
 

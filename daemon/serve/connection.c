@@ -1,0 +1,306 @@
+/*
+ * One client. It is in one of three states: reading a request, running a query, or writing the
+ * answer. Nothing is read in the other two, so a client holds one request and one answer at most.
+ *
+ * A query runs on a thread of its own, which touches only `request`, `answer`, `session` and
+ * `canceled` and then signals `done_fd`. The connection outlives that thread.
+ */
+
+#include "daemon/serve/connection.h"
+
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "common/varlink.h"
+#include "daemon/query/session.h"
+#include "daemon/serve/request.h"
+
+/* How long half a request or an unread answer may sit without progress. */
+#define STALL_LIMIT_US (UINT64_C(30) * 1000 * 1000)
+
+struct connection {
+    struct server *server;
+    struct viewer viewer;
+    int fd;
+    sd_event_source *io;
+    sd_event_source *stall;
+
+    struct buffer input;
+    size_t scanned; /* bytes of `input` known to hold no NUL */
+    struct buffer output;
+    size_t sent;
+    size_t charged_bytes;
+    bool closing; /* close once the output is sent */
+
+    struct request request;
+    struct buffer answer;
+    struct session *session;
+    atomic_bool canceled;
+    bool running;
+    pthread_t thread;
+    int done_fd;
+    sd_event_source *done;
+};
+
+void connection_cancel(struct connection *connection) {
+    connection->canceled = true;
+}
+
+static void join_query(struct connection *connection) {
+    if (!connection->running)
+        return;
+    pthread_join(connection->thread, NULL);
+    connection->running = false;
+    quotas_refund(&connection->server->quotas, &connection->viewer, RESOURCE_QUERIES, 1);
+    request_release(&connection->request);
+}
+
+void connection_free(struct connection *connection) {
+    struct server *server = connection->server;
+
+    join_query(connection);
+    session_free(connection->session);
+    quotas_refund(&server->quotas, &connection->viewer, RESOURCE_BYTES, connection->charged_bytes);
+    quotas_refund(&server->quotas, &connection->viewer, RESOURCE_CONNECTIONS, 1);
+    map_remove(&server->connections, (uintptr_t)connection);
+    sd_event_source_disable_unref(connection->io);
+    sd_event_source_disable_unref(connection->stall);
+    sd_event_source_disable_unref(connection->done);
+    closep(&connection->fd);
+    closep(&connection->done_fd);
+    buffer_release(&connection->input);
+    buffer_release(&connection->output);
+    buffer_release(&connection->answer);
+    free(connection);
+    if (server->exit_when_idle && !server->connections.count)
+        sd_event_exit(server->loop, 0);
+}
+
+/* Frees the connection now, or once its query has ended. */
+static void connection_drop(struct connection *connection) {
+    connection_cancel(connection);
+    if (connection->running)
+        sd_event_source_set_enabled(connection->io, SD_EVENT_OFF);
+    else
+        connection_free(connection);
+}
+
+/* Charges the peer's uid for what the buffers hold. Past the quota, they give way to an error. */
+static void account_bytes(struct connection *connection) {
+    struct quotas *quotas = &connection->server->quotas;
+    size_t held = connection->input.size + connection->output.size;
+    struct error error;
+
+    quotas_refund(quotas, &connection->viewer, RESOURCE_BYTES, connection->charged_bytes);
+    connection->charged_bytes = 0;
+    if (quotas_charge(quotas, &connection->viewer, RESOURCE_BYTES, held, &error) >= 0) {
+        connection->charged_bytes = held;
+        return;
+    }
+    buffer_release(&connection->input);
+    buffer_release(&connection->output);
+    error_format(&error, 0, "%s; read the pending answers, or ask for less", error.message);
+    reply_append_error(&connection->output, -EBUSY, error.message);
+    connection->closing = true;
+}
+
+static void *query_thread(void *userdata) {
+    struct connection *connection = userdata;
+    struct query query = {
+        .services = connection->server->services,
+        .viewer = connection->viewer,
+        .session = &connection->session,
+        .canceled = &connection->canceled,
+    };
+
+    pthread_setname_np(pthread_self(), "profd-query");
+    request_run(&connection->request, &query, &connection->answer);
+    eventfd_write(connection->done_fd, 1);
+    return NULL;
+}
+
+static void start_query(struct connection *connection) {
+    struct quotas *quotas = &connection->server->quotas;
+    struct error error;
+    int r = quotas_charge(quotas, &connection->viewer, RESOURCE_QUERIES, 1, &error);
+
+    if (r >= 0) {
+        r = -pthread_create(&connection->thread, NULL, query_thread, connection);
+        connection->running = r == 0;
+        if (connection->running)
+            return;
+        error_format(&error, r, "cannot start a query: %m");
+        quotas_refund(quotas, &connection->viewer, RESOURCE_QUERIES, 1);
+    }
+    if (!connection->request.oneway)
+        reply_append_error(&connection->output, r, error.message);
+}
+
+/* Handles the first request in the input, and says whether there was a whole one. */
+static bool take_request(struct connection *connection) {
+    struct buffer *input = &connection->input;
+    size_t size = connection->scanned + strlen(buffer_text(input) + connection->scanned);
+    int r;
+
+    connection->scanned = size;
+    if (size > VARLINK_MAX_REQUEST_BYTES) {
+        reply_append_error(&connection->output, -EBADMSG, "the request is larger than 1 MiB");
+        connection->closing = true;
+        return true;
+    }
+    if (size == input->size)
+        return false;
+
+    r = request_parse(&connection->request, input->bytes, size, &connection->output);
+    memmove(input->bytes, input->bytes + size + 1, input->size - size - 1);
+    buffer_truncate(input, input->size - size - 1);
+    if (!input->size)
+        buffer_release(input);
+    connection->scanned = 0;
+    connection->closing = r < 0;
+    if (r > 0)
+        start_query(connection);
+    if (!connection->running)
+        request_release(&connection->request);
+    return true;
+}
+
+/* 0 once everything is sent, -EAGAIN while the peer has no room. */
+static int send_output(struct connection *connection) {
+    struct buffer *output = &connection->output;
+
+    if (output->failed)
+        return -ENOMEM;
+    while (connection->sent < output->size) {
+        ssize_t count = send(connection->fd, output->bytes + connection->sent,
+                             output->size - connection->sent, MSG_NOSIGNAL);
+
+        if (count < 0)
+            return -errno;
+        connection->sent += count;
+    }
+    buffer_release(output);
+    connection->sent = 0;
+    return 0;
+}
+
+static void await(struct connection *connection, uint32_t events, bool may_stall) {
+    sd_event_source_set_io_events(connection->io, events);
+    sd_event_source_set_time_relative(connection->stall, STALL_LIMIT_US);
+    sd_event_source_set_enabled(connection->stall, may_stall ? SD_EVENT_ONESHOT : SD_EVENT_OFF);
+}
+
+/* Does all that can be done without waiting. The connection may be gone afterwards. */
+static void connection_advance(struct connection *connection) {
+    while (!connection->running) {
+        int r;
+
+        if (!connection->sent && !connection->closing)
+            account_bytes(connection);
+        r = send_output(connection);
+        if (r == -EAGAIN) {
+            await(connection, EPOLLOUT, true);
+            return;
+        }
+        if (r < 0 || connection->closing) {
+            connection_free(connection);
+            return;
+        }
+        if (!take_request(connection)) {
+            account_bytes(connection);
+            await(connection, connection->closing ? EPOLLOUT : EPOLLIN, connection->input.size > 0);
+            return;
+        }
+    }
+    await(connection, 0, false);
+}
+
+static int receive_input(struct connection *connection) {
+    char chunk[16 * KIB];
+    ssize_t count = read(connection->fd, chunk, sizeof(chunk));
+
+    if (count < 0)
+        return errno == EAGAIN ? 0 : -errno;
+    buffer_append(&connection->input, chunk, count);
+    return count == 0 || connection->input.failed ? -ECONNRESET : 0;
+}
+
+static int on_io(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    struct connection *connection = userdata;
+
+    if ((events & (EPOLLHUP | EPOLLERR)) || ((events & EPOLLIN) && receive_input(connection) < 0))
+        connection_drop(connection);
+    else
+        connection_advance(connection);
+    return 0;
+}
+
+static int on_stall(sd_event_source *source, uint64_t now_us, void *userdata) {
+    connection_drop(userdata);
+    return 0;
+}
+
+static int on_query_done(sd_event_source *source, int fd, uint32_t events, void *userdata) {
+    struct connection *connection = userdata;
+    eventfd_t ignored;
+
+    eventfd_read(fd, &ignored);
+    join_query(connection);
+    if (connection->canceled) {
+        connection_free(connection);
+        return 0;
+    }
+    buffer_release(&connection->output);
+    connection->output = connection->answer;
+    connection->answer = (struct buffer){0};
+    connection_advance(connection);
+    return 0;
+}
+
+static int watch(struct connection *connection) {
+    sd_event *loop = connection->server->loop;
+    int r;
+
+    connection->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (connection->done_fd < 0)
+        return -errno;
+    r = sd_event_add_io(loop, &connection->io, connection->fd, EPOLLIN, on_io, connection);
+    if (r >= 0)
+        r = sd_event_add_io(loop, &connection->done, connection->done_fd, EPOLLIN, on_query_done,
+                            connection);
+    if (r >= 0)
+        r = sd_event_add_time(loop, &connection->stall, CLOCK_MONOTONIC, UINT64_MAX, 0, on_stall,
+                              connection);
+    if (r >= 0)
+        r = map_put(&connection->server->connections, (uintptr_t)connection, connection);
+    return r;
+}
+
+int connection_start(struct server *server, int fd) {
+    AUTO_CLOSE int owned = fd;
+    AUTO_FREE struct connection *connection = calloc(1, sizeof(*connection));
+    struct error error;
+    int r;
+
+    if (!connection)
+        return -ENOMEM;
+    r = access_identify(&server->rules, fd, &connection->viewer);
+    if (r < 0)
+        return r;
+    r = quotas_charge(&server->quotas, &connection->viewer, RESOURCE_CONNECTIONS, 1, &error);
+    if (r < 0) {
+        CLEANUP(buffer_release) struct buffer refusal = {0};
+
+        reply_append_error(&refusal, r, error.message);
+        send(fd, buffer_text(&refusal), refusal.size, MSG_NOSIGNAL);
+        return r;
+    }
+    connection->server = server;
+    connection->fd = TAKE_FD(owned);
+    r = watch(connection);
+    if (r < 0)
+        connection_free(connection);
+    connection = NULL;
+    return r;
+}
