@@ -5,7 +5,7 @@
 #include "daemon/query/filter.h"
 
 struct select_options {
-    unsigned detail;  /* the DETAIL_* that the fold needs; the rest is dropped, which is faster */
+    unsigned detail;  /* the DETAIL_* that the fold needs; the rest is dropped, for speed */
     uint64_t step_ns; /* the length of the result's ticks; 0: one tick for all */
     bool branches;    /* take the event's EVENT_BRANCH rows instead of its samples */
 };

@@ -133,7 +133,7 @@ static int fold_once(struct folder *folder, size_t budget, struct table **folded
         return -ENOMEM;
     table->session = from->session;
     if (folder->severity >= FOLD_PROCESSES)
-        table->dropped |= DETAIL_THREAD | DETAIL_CPU;
+        table->dropped |= DETAIL_THREAD | DETAIL_PROCESS | DETAIL_CPU;
     table_seal(table);
     *folded = TAKE_PTR(table);
     return 0;

@@ -84,6 +84,9 @@ static uint32_t copy_task(struct merger *merger, uint32_t id) {
     task = merger->from->tasks.items[id];
     if (merger->options->drop & DETAIL_THREAD)
         task.tid = 0;
+    if (merger->options->drop & DETAIL_PROCESS)
+        task = (struct table_task){
+            .uid = task.uid, .flags = task.flags, .comm = task.comm, .cgroup = task.cgroup};
     if (merger->options->edit_task)
         merger->options->edit_task(merger->from, id, &task, merger->options->userdata);
     task.comm = copy_string(merger, task.comm);

@@ -9,7 +9,7 @@
 
 /* Zeroed, it copies everything. */
 struct merge_options {
-    unsigned drop; /* DETAIL_THREAD, DETAIL_CPU and DETAIL_CALLERS */
+    unsigned drop; /* any DETAIL_* but DETAIL_CALLER_OFFSETS */
     bool skip_coverage;
 
     /* Says whether to copy a row. `key` is a copy in the source's positions, and may be changed. */

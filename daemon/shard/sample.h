@@ -34,11 +34,14 @@ struct sample_context {
     uint64_t ip;
     uint64_t sp;
     uint64_t bp;
+    uint64_t bx;          /* the dynamic linker's lazy binding keeps its frame here */
     uint64_t di;          /* vfork keeps its return address here */
     const uint8_t *stack; /* the bytes from `stack_address` up */
     uint64_t stack_address;
     size_t stack_size;
-    bool ip_is_return; /* `ip` is a caller's, because the BPF tier has walked this far */
+    uint64_t precise_ip; /* not 0: stands for `ip` in the stack, as a precise event reports it */
+    bool chained;        /* `ip` was reached by a frame pointer */
+    bool ip_is_return;   /* `ip` is a caller's, because the BPF tier has walked this far */
 };
 
 struct sample_wait {
@@ -85,3 +88,6 @@ struct sample {
     const struct sample_branch *branches; /* the latest first */
     size_t branch_count;
 };
+
+/* A copy with all that it points to, in one allocation of `size` bytes for free(). Or NULL. */
+struct sample *sample_copy(const struct sample *sample, size_t *size);

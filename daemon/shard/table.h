@@ -139,6 +139,7 @@ struct table_row {
  * A machine-wide amount that accrued during a tick. Names in use:
  *   lost:EVENT                                samples that never reached the table
  *   lock-count:TYPE, lock-wait:TYPE           exact totals of waits; TYPE is the number
+ *   lock-missed                               waits whose end was never seen
  *   count:EVENT, enabled:EVENT, running:EVENT a counted event, and its nanoseconds
  */
 struct table_counter {
@@ -166,7 +167,8 @@ enum {
     DETAIL_CPU = 1 << 1,            /* rows get TABLE_NO_CPU */
     DETAIL_CALLER_OFFSETS = 1 << 2, /* where in each caller the call was */
     DETAIL_CALLERS = 1 << 3,        /* every frame but the leaf */
-    DETAIL_ALL = (1 << 4) - 1,
+    DETAIL_PROCESS = 1 << 4, /* pid, start, command line and ancestors; uid, comm, cgroup stay */
+    DETAIL_ALL = (1 << 5) - 1,
 };
 
 struct table {

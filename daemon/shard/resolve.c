@@ -1,0 +1,310 @@
+#include "daemon/shard/resolve.h"
+
+#include "common/lock_type.h"
+#include "daemon/binary/binaries.h"
+
+static bool is_kernel_address(uint64_t address) {
+    return (int64_t)address < 0;
+}
+
+static const struct mapping *find_mapping(struct resolver *resolver, uint64_t address) {
+    const struct mapping *mapping = resolver->last_mapping;
+
+    if (!mapping || address < mapping->start || address >= mapping->end)
+        mapping = mappings_find(resolver->mappings, address, resolver->sample->time_ns);
+    if (mapping)
+        resolver->last_mapping = mapping;
+    return mapping;
+}
+
+static bool find_code(void *userdata, uint64_t address, struct unwind_code *code) {
+    const struct mapping *mapping = find_mapping(userdata, address);
+
+    if (mapping)
+        *code = (struct unwind_code){mapping->binary, mapping_file_offset(mapping, address)};
+    return mapping;
+}
+
+static void note_pending(struct binary *binary, struct binary **pending) {
+    if (binary && binary_state(binary) == BINARY_PENDING && !binary_stalled(binary))
+        *pending = binary;
+}
+
+static void note_pending_at(struct resolver *resolver, uint64_t address, struct binary **pending) {
+    const struct mapping *mapping = find_mapping(resolver, address);
+
+    note_pending(mapping ? mapping->binary : NULL, pending);
+}
+
+static bool is_user_wait(const struct sample_wait *wait) {
+    return wait->type < LOCK_TYPE_COUNT && (LOCK_TYPE_BIT(wait->type) & LOCK_TYPES_USER);
+}
+
+static bool user_is_return(const struct resolver *resolver, size_t position) {
+    return position && !(resolver->user[position] & SAMPLE_ADDRESS_EXACT);
+}
+
+int resolver_begin(struct resolver *resolver, const struct sample *sample, struct process *process,
+                   struct binary **pending) {
+    *pending = NULL;
+    resolver->sample = sample;
+    resolver->process = process;
+    resolver->mappings = process ? process_mappings(process) : NULL;
+    resolver->last_mapping = NULL;
+    resolver->user = sample->user;
+    resolver->user_count = sample->user_count;
+    resolver->truncated = sample->flags & SAMPLE_TRUNCATED;
+    if (sample->context) {
+        unwind_finish(sample, &(struct unwind_space){find_code, resolver}, &resolver->unwound);
+        resolver->user = (const uint64_t *)resolver->unwound.addresses;
+        resolver->user_count = resolver->unwound.count;
+        resolver->truncated |= resolver->unwound.truncated;
+        note_pending(resolver->unwound.pending, pending);
+    }
+
+    resolver->user_mappings.count = 0;
+    if (vector_reserve(&resolver->user_mappings, resolver->user_count) < 0)
+        return -ENOMEM;
+    for (size_t i = 0; i < resolver->user_count; i++) {
+        uint64_t address = resolver->user[i] & ~SAMPLE_ADDRESS_EXACT;
+        const struct mapping *mapping =
+            find_mapping(resolver, address - user_is_return(resolver, i));
+
+        if (mapping && (!i || mapping != resolver->user_mappings.items[i - 1]))
+            note_pending(mapping->binary, pending);
+        resolver->user_mappings.items[resolver->user_mappings.count++] = mapping;
+    }
+    for (size_t i = 0; i < sample->branch_count; i++)
+        note_pending_at(resolver, sample->branches[i].from, pending);
+    if (sample->wait && is_user_wait(sample->wait)) {
+        const struct mapping *below =
+            mappings_find_below(resolver->mappings, sample->wait->address);
+
+        note_pending(below ? below->binary : NULL, pending);
+    }
+    return 0;
+}
+
+void resolver_end(struct resolver *resolver) {
+    mappings_unref(TAKE_PTR(resolver->mappings));
+}
+
+void resolver_release(struct resolver *resolver) {
+    resolver_end(resolver);
+    vector_release(&resolver->user_mappings);
+}
+
+/* The rows of one sample in the making. Without memory, positions are 0 and `failed` is set. */
+struct builder {
+    struct resolver *resolver;
+    struct window *window;
+    struct table *table;
+    struct binary *last_binary;
+    uint32_t last_binary_file;
+    uint32_t kernel_file; /* the kernel's own image, once seen */
+    bool failed;
+};
+
+static uint32_t add_frame(struct builder *builder, uint32_t file, uint64_t offset, bool is_return) {
+    struct table_frame frame = {offset, file, is_return ? FRAME_RETURN : 0};
+    uint32_t id = 0;
+
+    builder->failed |= table_add_frame(builder->table, frame, &id) < 0;
+    return id;
+}
+
+static uint32_t kernel_frame(struct builder *builder, uint64_t address, bool is_return) {
+    struct kernel_place place;
+    uint32_t file = builder->kernel_file;
+
+    binaries_kernel_resolve(builder->resolver->binaries, address,
+                            builder->resolver->sample->time_ns, &place);
+    if (place.identity.kind == FILE_UNKNOWN)
+        return 0;
+    if (!file || place.identity.kind != FILE_KERNEL)
+        builder->failed |= table_add_file(builder->table, &place.identity, place.path, &file) < 0;
+    if (place.identity.kind == FILE_KERNEL)
+        builder->kernel_file = file;
+    return add_frame(builder, file, place.offset, is_return);
+}
+
+static uint32_t user_frame(struct builder *builder, const struct mapping *mapping, uint64_t address,
+                           bool is_return) {
+    if (!mapping)
+        return 0;
+    if (mapping->binary != builder->last_binary) {
+        builder->failed |=
+            window_add_binary(builder->window, mapping->binary, &builder->last_binary_file) < 0;
+        builder->last_binary = mapping->binary;
+    }
+    return add_frame(builder, builder->last_binary_file, mapping_file_offset(mapping, address),
+                     is_return);
+}
+
+static uint32_t any_frame(struct builder *builder, uint64_t address) {
+    if (is_kernel_address(address))
+        return kernel_frame(builder, address, false);
+    return user_frame(builder, find_mapping(builder->resolver, address), address, false);
+}
+
+static uint32_t push(struct builder *builder, uint32_t stack, uint32_t frame) {
+    builder->failed |= table_add_stack(builder->table, stack, frame, &stack) < 0;
+    return stack;
+}
+
+static const char *root_label(const struct resolver *resolver) {
+    uint32_t flags = resolver->sample->flags;
+
+    if (flags & SAMPLE_IN_IRQ)
+        return LABEL_IRQ;
+    if (resolver->user_count)
+        return NULL;
+    if (flags & SAMPLE_IN_EXEC)
+        return LABEL_EXEC;
+    return flags & SAMPLE_IN_EXIT ? LABEL_EXIT : NULL;
+}
+
+static uint32_t add_stack(struct builder *builder) {
+    const struct resolver *resolver = builder->resolver;
+    const struct sample *sample = resolver->sample;
+    const char *label = root_label(resolver);
+    uint32_t stack = 0, frame = 0;
+
+    if (label) {
+        builder->failed |= table_add_label(builder->table, label, &frame) < 0;
+        stack = push(builder, stack, frame);
+    }
+    for (size_t i = label ? 0 : resolver->user_count; i-- > 0;)
+        stack = push(builder, stack,
+                     user_frame(builder, resolver->user_mappings.items[i],
+                                resolver->user[i] & ~SAMPLE_ADDRESS_EXACT,
+                                user_is_return(resolver, i)));
+    for (size_t i = sample->kernel_count; i-- > 0;)
+        stack = push(
+            builder, stack,
+            kernel_frame(builder, sample->kernel[i], i || (sample->flags & SAMPLE_KERNEL_RETURNS)));
+    return stack ? stack : push(builder, 0, 0);
+}
+
+static uint32_t add_task(struct builder *builder, struct table_task task, const char *raw_comm,
+                         struct process *process, uint64_t cgroup_id) {
+    char comm[SAMPLE_COMM_SIZE + 1] = "";
+    uint32_t id = 0;
+
+    memcpy(comm, raw_comm, SAMPLE_COMM_SIZE);
+    if (!*comm && process)
+        process_comm(process, task.tid, comm);
+    if (task.uid == TABLE_NO_UID)
+        task.flags |= TASK_PRIVATE;
+    builder->failed |= window_add_task(builder->window, task, comm, process, cgroup_id, &id) < 0;
+    return id;
+}
+
+static uint32_t add_sampled_task(struct builder *builder) {
+    const struct sample *sample = builder->resolver->sample;
+    struct table_task task = {.pid = sample->pid, .tid = sample->tid, .uid = sample->uid};
+
+    if (sample->flags & SAMPLE_IN_IRQ)
+        return add_task(builder, (struct table_task){.uid = TABLE_NO_UID},
+                        (char[SAMPLE_COMM_SIZE]){LABEL_IRQ}, NULL, 0);
+    task.flags = sample->flags & SAMPLE_PRIVATE ? TASK_PRIVATE : 0;
+    return add_task(builder, task, sample->comm, builder->resolver->process, sample->cgroup_id);
+}
+
+static uint32_t add_owner(struct builder *builder, const struct sample_wait *wait) {
+    const struct resolver *resolver = builder->resolver;
+    CLEANUP(process_unrefp)
+    struct process *process =
+        processes_peek(resolver->processes, wait->owner_pid, resolver->sample->time_ns);
+    struct table_task task = {
+        .pid = wait->owner_pid,
+        .tid = wait->owner_tid,
+        .uid = wait->owner_uid,
+        .flags = wait->owner_private ? TASK_PRIVATE : 0,
+    };
+
+    return add_task(builder, task, wait->owner_comm, process, 0);
+}
+
+/* A file's variables follow its code, so the mapping below a futex says whose it may be. */
+static uint32_t lock_symbol(struct builder *builder, const struct sample_wait *wait) {
+    const struct mapping *below;
+
+    if (!is_user_wait(wait))
+        return kernel_frame(builder, wait->address, false);
+    below = mappings_find_below(builder->resolver->mappings, wait->address);
+    if (!below || binary_identity(below->binary)->kind != FILE_ELF)
+        return 0;
+    return user_frame(builder, below, wait->address, false);
+}
+
+static uint32_t add_wait(struct builder *builder, const struct sample_wait *wait) {
+    struct table_wait part = {.address = wait->address, .type = wait->type};
+    uint32_t id = 0;
+
+    part.symbol = wait->address ? lock_symbol(builder, wait) : 0;
+    part.owner = wait->owner_tid ? add_owner(builder, wait) : 0;
+    builder->failed |= table_add_string(builder->table, wait->name, &part.name) < 0 ||
+                       table_add_wait(builder->table, &part, &id) < 0;
+    return id;
+}
+
+static uint16_t row_flags(const struct resolver *resolver) {
+    const uint32_t no_user = SAMPLE_IN_IRQ | SAMPLE_IN_EXEC | SAMPLE_IN_EXIT | SAMPLE_KERNEL_THREAD;
+    uint32_t flags = resolver->sample->flags;
+
+    return (resolver->truncated ? ROW_TRUNCATED : 0) |
+           (flags & SAMPLE_ESTIMATED ? ROW_ESTIMATED : 0) | (flags & SAMPLE_GUEST ? ROW_GUEST : 0) |
+           ((flags & no_user) && !resolver->user_count ? ROW_NO_USER : 0);
+}
+
+/* The code between a branch's target and the next branch ran once, in that branch's cycles. */
+static void add_branch_rows(struct builder *builder, struct table_key key) {
+    const struct sample *sample = builder->resolver->sample;
+
+    key.flags = 0;
+    builder->failed |=
+        table_add_event(builder->table, sample->event->name, EVENT_BRANCH, 0, &key.event) < 0;
+    for (size_t i = 0; i + 1 < sample->branch_count && !builder->failed; i++) {
+        const struct sample_branch *end = &sample->branches[i];
+        struct table_row row = {.key = key, .count = 1, .weight = end->cycles};
+
+        if (!end->cycles)
+            continue;
+        row.key.stack = push(builder, 0, any_frame(builder, sample->branches[i + 1].to));
+        row.key.stack = push(builder, row.key.stack, any_frame(builder, end->from));
+        builder->failed |= table_add_row(builder->table, &row, NULL) < 0;
+    }
+}
+
+int resolver_add_rows(struct resolver *resolver, struct window *window, uint32_t tick) {
+    struct builder builder = {.resolver = resolver, .window = window, .table = window->table};
+    const struct sample *sample = resolver->sample;
+    const struct sample_event *event = sample->event;
+    const struct table_spread *spread = sample->wait ? sample->wait->spread : NULL;
+    struct table_row row = {
+        .key = {.tick = tick, .cpu = MIN(sample->cpu, TABLE_NO_CPU), .flags = row_flags(resolver)},
+        .count = sample->count,
+        .weight = sample->weight,
+        .cpu_ns = sample->cpu_ns,
+    };
+    struct table_spread even;
+
+    if (resolver->user_count && !resolver->user_mappings.items[0] && resolver->process)
+        processes_report_miss(resolver->processes, resolver->process, sample->time_ns);
+    if (event_kind_is_wait(event->kind) && !spread) {
+        even = table_spread_of(sample->weight / MAX(sample->count, 1), sample->count);
+        spread = &even;
+    }
+    row.key.task = add_sampled_task(&builder);
+    row.key.stack = add_stack(&builder);
+    row.key.wait = sample->wait ? add_wait(&builder, sample->wait) : 0;
+    if (builder.failed ||
+        table_add_event(builder.table, event->name, event->kind, event->flags, &row.key.event) <
+            0 ||
+        table_add_row(builder.table, &row, spread) < 0)
+        return -ENOMEM;
+    if (sample->branch_count > 1)
+        add_branch_rows(&builder, row.key);
+    return 0;
+}

@@ -1,0 +1,114 @@
+#include "daemon/shard/window.h"
+
+#include "common/buffer.h"
+#include "daemon/binary/binaries.h"
+
+int window_open(struct window *window, uint64_t start_ns, uint64_t tick_ns, uint32_t session) {
+    *window = (struct window){.table = table_new(start_ns, tick_ns)};
+    if (!window->table)
+        return -ENOMEM;
+    window->table->session = session;
+    return 0;
+}
+
+static int find_late(struct window *window, struct process *process, uint64_t cgroup_id,
+                     uint32_t *position) {
+    uint64_t hash = hash_pair((uintptr_t)process, cgroup_id);
+
+    HASH_INDEX_FOREACH (probe, &window->late_index, hash) {
+        const struct window_task *late = &window->late.items[probe.position];
+
+        if (late->process == process && late->cgroup_id == cgroup_id) {
+            *position = probe.position;
+            return 0;
+        }
+    }
+    *position = window->late.count;
+    if (vector_reserve(&window->late, 1) < 0 ||
+        hash_index_add(&window->late_index, hash, *position) < 0)
+        return -ENOMEM;
+    window->late.items[window->late.count++] =
+        (struct window_task){process ? process_ref(process) : NULL, cgroup_id};
+    return 0;
+}
+
+int window_add_task(struct window *window, struct table_task task, const char *comm,
+                    struct process *process, uint64_t cgroup_id, uint32_t *id) {
+    uint32_t late;
+
+    if (table_add_string(window->table, comm, &task.comm) < 0 ||
+        find_late(window, process, cgroup_id, &late) < 0)
+        return -ENOMEM;
+    task.start_ns = process ? process_identity(process)->start_ns : 0;
+    task.cmdline = late + 1;
+    return table_add_task(window->table, &task, id);
+}
+
+int window_add_binary(struct window *window, struct binary *binary, uint32_t *file) {
+    uintptr_t known = (uintptr_t)map_get(&window->file_by_binary, (uintptr_t)binary);
+    /* Asked first: the identity of a pending binary may still change. */
+    bool settled = known || binary_state(binary) != BINARY_PENDING;
+
+    if (known) {
+        *file = known - 1;
+        return 0;
+    }
+    if (table_add_file(window->table, binary_identity(binary), binary_path(binary), file) < 0)
+        return -ENOMEM;
+    if (settled &&
+        map_put(&window->file_by_binary, (uintptr_t)binary, (void *)((uintptr_t)*file + 1)) == 0)
+        binary_ref(binary);
+    return 0;
+}
+
+static uint32_t add_ancestors(struct table *table, struct process *process) {
+    CLEANUP(buffer_release) struct buffer text = {0};
+    uint32_t pids[PROCESS_MAX_ANCESTORS];
+    size_t count = process_ancestors(process, pids);
+    uint32_t id = 0;
+
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(&text, "%s%u", i ? " " : "", pids[i]);
+    table_add_string(table, buffer_text(&text), &id);
+    return id;
+}
+
+/* Without memory a label stays empty, and the samples stay. */
+static void label_task(struct window *window, struct processes *processes,
+                       struct table_task *task) {
+    const struct window_task *late = &window->late.items[task->cmdline - 1];
+    AUTO_FREE char *cgroup =
+        late->cgroup_id ? processes_cgroup_path(processes, late->cgroup_id) : NULL;
+    char command_line[PROCESS_MAX_COMMAND_LINE];
+
+    task->cmdline = 0;
+    table_add_string(window->table, cgroup, &task->cgroup);
+    if (!late->process)
+        return;
+    process_command_line(late->process, command_line);
+    table_add_string(window->table, command_line, &task->cmdline);
+    task->ancestors = add_ancestors(window->table, late->process);
+}
+
+struct table *window_close(struct window *window, struct processes *processes) {
+    struct table *table;
+
+    VECTOR_FOREACH (task, &window->table->tasks)
+        if (task->cmdline)
+            label_task(window, processes, task);
+    table = TAKE_PTR(window->table);
+    table_seal(table);
+    window_release(window);
+    return table;
+}
+
+void window_release(struct window *window) {
+    table_unref(TAKE_PTR(window->table));
+    VECTOR_FOREACH (late, &window->late)
+        process_unref(late->process);
+    vector_release(&window->late);
+    hash_index_release(&window->late_index);
+    MAP_FOREACH (entry, &window->file_by_binary)
+        binary_unref((struct binary *)(uintptr_t)entry->key);
+    map_release(&window->file_by_binary);
+}

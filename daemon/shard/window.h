@@ -1,0 +1,32 @@
+#pragma once
+
+/*
+ * A table that a shard is filling. A process's command line and a cgroup's path may be learnt only
+ * after their first sample, so tasks get both when the window is closed.
+ */
+
+#include "common/map.h"
+#include "daemon/process/processes.h"
+#include "daemon/shard/table.h"
+
+struct window_task {
+    struct process *process; /* a reference; NULL for a task without one */
+    uint64_t cgroup_id;
+};
+
+struct window {
+    struct table *table;
+    VECTOR(struct window_task) late; /* by a task's `cmdline`, less one, until the window closes */
+    struct hash_index late_index;
+    struct map file_by_binary; /* struct binary, which we hold a reference to -> position + 1 */
+};
+
+int window_open(struct window *window, uint64_t start_ns, uint64_t tick_ns, uint32_t session);
+/* Gives the sealed table and releases the window. */
+struct table *window_close(struct window *window, struct processes *processes);
+void window_release(struct window *window);
+
+/* Interns a task from its ids, its flags and its name. `process` may be NULL. */
+int window_add_task(struct window *window, struct table_task task, const char *comm,
+                    struct process *process, uint64_t cgroup_id, uint32_t *id);
+int window_add_binary(struct window *window, struct binary *binary, uint32_t *file);
