@@ -1,0 +1,15 @@
+#pragma once
+
+#include "common/error.h"
+#include "common/tables/code.h"
+
+struct code_range {
+    const uint8_t *bytes;
+    size_t size;
+    uint64_t address;
+    bool fixed; /* linked for this address, so that its constants may be addresses */
+};
+
+/* Fills `out` with the table of the range's instructions. */
+int disassemble(const struct code_range *range, enum code_syntax syntax, struct buffer *out,
+                struct error *error);

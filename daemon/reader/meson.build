@@ -1,0 +1,33 @@
+reader_dependencies = [
+  common,
+  cc.find_library('iberty'),
+  dependency('capstone', include_type: 'system'),
+  dependency('libdw'),
+  dependency('libelf'),
+  dependency('liblzma'),
+  dependency('libseccomp'),
+  zlib,
+  zstd,
+]
+
+reader = declare_dependency(
+  link_with: static_library('reader',
+    'cfi.c',
+    'cfi_x86_64.c',
+    'decoder_x86_64.c',
+    'decompress.c',
+    'demangle.c',
+    'disassemble.c',
+    'golang.c',
+    'image.c',
+    'infer_x86_64.c',
+    'naming.c',
+    'plt_x86_64.c',
+    'sandbox.c',
+    'service.c',
+    'source.c',
+    'unwind_table.c',
+    dependencies: reader_dependencies,
+  ),
+  dependencies: reader_dependencies,
+)

@@ -1,0 +1,211 @@
+#include "daemon/reader/service.h"
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <zlib.h>
+
+#include "common/io.h"
+#include "common/tables/protocol.h"
+#include "common/tables/reader.h"
+#include "daemon/reader/disassemble.h"
+#include "daemon/reader/naming.h"
+#include "daemon/reader/source.h"
+#include "daemon/reader/unwind_table.h"
+
+struct service {
+    struct image *images[READER_ROLE_COUNT];
+    struct source *source; /* opened by the first request for lines */
+};
+
+struct request {
+    struct protocol_request header;
+    int output_fd;
+    int input_fd;
+};
+
+static bool same_build_id(const struct facts_build_id *a, const struct facts_build_id *b) {
+    return a->size && a->size == b->size && memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
+static struct image *dwarf_holder(const struct service *service) {
+    struct image *debug = service->images[READER_DEBUG];
+
+    return debug && debug->facts.flags & FACTS_DWARF ? debug : service->images[READER_MAIN];
+}
+
+static bool belongs(const struct service *service, enum reader_role role,
+                    const struct image *image) {
+    if (role == READER_MAIN)
+        return true;
+    if (role == READER_ALT)
+        return same_build_id(&dwarf_holder(service)->facts.altlink_build_id,
+                             &image->facts.build_id);
+
+    const struct facts *owner = &service->images[READER_MAIN]->facts;
+    if (owner->build_id.size && image->facts.build_id.size)
+        return same_build_id(&owner->build_id, &image->facts.build_id);
+    return owner->debuglink[0] && crc32_z(0, image->bytes, image->size) == owner->debuglink_crc;
+}
+
+static int attach(struct service *service, const struct request *request, struct buffer *out,
+                  struct error *error) {
+    CLEANUP(image_freep) struct image *image = NULL;
+    uint32_t role = request->header.option;
+
+    if (role >= READER_ROLE_COUNT || service->images[role])
+        return error_set(error, -EEXIST, "such a file is attached already");
+
+    int result = image_map(request->input_fd, request->header.size, &image, error);
+    if (result < 0)
+        return result;
+    if (!belongs(service, role, image))
+        return error_set(error, -ESTALE, "the debug file is from another build");
+
+    source_free(TAKE_PTR(service->source));
+    service->images[role] = TAKE_PTR(image);
+    return facts_write(&service->images[role]->facts, out);
+}
+
+static int map_input(const struct request *request, struct blob *input) {
+    if (!request->header.size)
+        return 0;
+
+    void *bytes = mmap(NULL, request->header.size, PROT_READ, MAP_PRIVATE, request->input_fd, 0);
+    if (bytes == MAP_FAILED)
+        return -errno;
+    *input = (struct blob){bytes, request->header.size};
+    return 0;
+}
+
+static int find_lines(struct service *service, const struct request *request, struct buffer *out,
+                      struct error *error) {
+    CLEANUP(blob_release) struct blob input = {0};
+    int result = map_input(request, &input);
+
+    if (result == 0 && !service->source)
+        result = source_open(dwarf_holder(service), service->images[READER_ALT], &service->source,
+                             error);
+    if (result < 0)
+        return result;
+    return source_write_lines(service->source, &service->images[READER_MAIN]->facts, input.bytes,
+                              input.size / sizeof(uint64_t), out);
+}
+
+static int decode_input(const struct request *request, struct buffer *out, struct error *error) {
+    CLEANUP(blob_release) struct blob input = {0};
+    int result = map_input(request, &input);
+    struct code_range range = {input.bytes, input.size, request->header.position, true};
+
+    return result < 0 ? result : disassemble(&range, request->header.option, out, error);
+}
+
+static int decode_file(const struct image *image, const struct protocol_request *request,
+                       struct buffer *out, struct error *error) {
+    struct code_range range = {.size = request->size, .fixed = image->header.e_type == ET_EXEC};
+
+    if (image->facts.flags & FACTS_FOREIGN)
+        return error_set(error, -ENODATA, "the code is not x86-64");
+    if (!(image->facts.flags & FACTS_CODE) ||
+        !facts_offset_to_address(&image->facts, request->position, &range.address))
+        return error_set(error, -ENODATA, "the file does not hold that code");
+
+    struct cursor code = image_at_address(image, range.address);
+    range.bytes = cursor_bytes(&code, range.size);
+    if (!range.bytes)
+        return error_set(error, -ENODATA, "the file ends before that code does");
+    return disassemble(&range, request->option, out, error);
+}
+
+static int dispatch(struct service *service, const struct request *request, struct buffer *out,
+                    struct error *error) {
+    const struct protocol_request *header = &request->header;
+    struct image *image = service->images[READER_MAIN];
+    bool is_first = header->verb == PROTOCOL_ATTACH && header->option == READER_MAIN;
+
+    if (header->version != PROTOCOL_VERSION)
+        return error_set(error, -EPROTO, "profd-reader has been upgraded: restart profd");
+    if (header->verb == PROTOCOL_DECODE)
+        return decode_input(request, out, error);
+    if (!image && !is_first)
+        return error_set(error, -EBADF, "no file is attached");
+
+    switch (header->verb) {
+    case PROTOCOL_ATTACH:
+        return attach(service, request, out, error);
+    case PROTOCOL_ROWS:
+        return unwind_table_write(image, out);
+    case PROTOCOL_SYMBOLS:
+        return naming_write(image, service->images[READER_DEBUG], out);
+    case PROTOCOL_LINES:
+        return find_lines(service, request, out, error);
+    case PROTOCOL_CODE:
+        return decode_file(image, header, out, error);
+    default:
+        return error_set(error, -EPROTO, "unknown request %u", header->verb);
+    }
+}
+
+/* 1 for a request, 0 when it is time to leave. */
+static int receive(int socket_fd, struct request *request) {
+    int fds[] = {-1, -1};
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(fds))];
+    struct iovec part = {&request->header, sizeof(request->header)};
+    struct msghdr message = {
+        .msg_iov = &part,
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = sizeof(control),
+    };
+    ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket_fd, &message, 0));
+
+    if (size <= 0)
+        return size == 0 || errno == EAGAIN ? 0 : -errno;
+
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+    if (size != sizeof(request->header) || !header || header->cmsg_type != SCM_RIGHTS)
+        return -EPROTO;
+    memcpy(fds, CMSG_DATA(header), MIN(sizeof(fds), header->cmsg_len - CMSG_LEN(0)));
+    request->output_fd = fds[0];
+    request->input_fd = fds[1];
+    return 1;
+}
+
+int service_reply(int socket_fd, int code, const struct error *error) {
+    struct protocol_reply reply = {.code = code};
+
+    if (code < 0)
+        memcpy(reply.message, error->message, strnlen(error->message, sizeof(reply.message) - 1));
+    return io_write_all(socket_fd, &reply, sizeof(reply));
+}
+
+static int answer(struct service *service, int socket_fd, struct request *request) {
+    CLEANUP(buffer_release) struct buffer table = {0};
+    struct error error = {{0}};
+    int result = dispatch(service, request, &table, &error);
+
+    if (result == 0 && table.size > PROTOCOL_TABLE_SIZE_MAX)
+        result = -EFBIG;
+    if (result == 0)
+        result = io_write_all(request->output_fd, table.bytes, table.size);
+    if (result < 0 && !error.message[0])
+        error_format(&error, result, "cannot make a table: %m");
+    closep(&request->output_fd);
+    closep(&request->input_fd);
+    return service_reply(socket_fd, result, &error);
+}
+
+int service_run(int socket_fd) {
+    struct service service = {0};
+    struct request request = {.output_fd = -1, .input_fd = -1};
+    int result;
+
+    while ((result = receive(socket_fd, &request)) > 0) {
+        result = answer(&service, socket_fd, &request);
+        if (result < 0)
+            break;
+    }
+    source_free(service.source);
+    for (int role = 0; role < READER_ROLE_COUNT; role++)
+        image_free(service.images[role]);
+    return result;
+}

@@ -1,0 +1,324 @@
+/*
+ * Units are indexed by their own ranges, since clang writes no .debug_aranges. A unit's functions
+ * and inlined calls are indexed at its first lookup, in one pass, so that each address afterwards
+ * costs a binary search where dwarf_getscopes() would walk the unit again.
+ */
+
+#include "daemon/reader/source.h"
+
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+
+#include "common/map.h"
+#include "common/tables/lines.h"
+#include "common/text.h"
+#include "daemon/reader/demangle.h"
+
+#define NONE UINT32_MAX
+#define NESTING_MAX 256
+
+struct range {
+    uint64_t low;
+    uint64_t high;
+    uint32_t owner;     /* a unit or a scope; an inner scope has the higher number */
+    uint32_t enclosing; /* the nearest earlier range that is still open at `low` */
+};
+
+typedef VECTOR(struct range) range_vector;
+
+/* A function, or a call that was inlined into its parent. */
+struct scope {
+    Dwarf_Die die;
+    uint32_t parent;
+    uint32_t call_line;
+    const char *name; /* NULL until the scope is first needed */
+    const char *call_file;
+};
+
+struct unit {
+    Dwarf_Die die;
+    const char *directory;
+    bool is_indexed;
+    VECTOR(struct scope) scopes;
+    range_vector ranges;
+};
+
+struct source {
+    Dwarf *dwarf;
+    Dwarf *alt;
+    VECTOR(struct unit) units;
+    range_vector ranges;
+};
+
+struct lines_writer {
+    VECTOR(struct lines_record) records;
+    struct buffer strings;
+    struct map positions; /* in `strings`, by the address of libdw's text */
+    bool failed;
+};
+
+static int add_ranges(range_vector *ranges, Dwarf_Die *die, uint32_t owner) {
+    Dwarf_Addr base, low, high;
+
+    /* Code that the linker discarded is left at address 0. */
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &low, &high)) > 0;)
+        if (low && low < high && vector_push(ranges, (struct range){low, high, owner, NONE}) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+static int compare_ranges(const void *left, const void *right) {
+    const struct range *a = left, *b = right;
+
+    return COMPARE(a->low, b->low) ?: COMPARE(a->owner, b->owner);
+}
+
+static uint32_t climb(const range_vector *ranges, uint32_t at, uint64_t address) {
+    while (at != NONE && ranges->items[at].high <= address)
+        at = ranges->items[at].enclosing;
+    return at;
+}
+
+static void link_ranges(range_vector *ranges) {
+    vector_sort(ranges, compare_ranges);
+    for (size_t i = 1; i < ranges->count; i++)
+        ranges->items[i].enclosing = climb(ranges, i - 1, ranges->items[i].low);
+}
+
+/* The owner of the innermost range that holds `address`. */
+static uint32_t find_owner(const range_vector *ranges, uint64_t address) {
+    size_t low = 0, high = ranges->count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (ranges->items[middle].low <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+
+    uint32_t at = low ? climb(ranges, low - 1, address) : NONE;
+    return at == NONE ? NONE : ranges->items[at].owner;
+}
+
+static bool may_hold_code(int tag) {
+    return tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine ||
+           tag == DW_TAG_lexical_block || tag == DW_TAG_namespace || tag == DW_TAG_module ||
+           tag == DW_TAG_class_type || tag == DW_TAG_structure_type || tag == DW_TAG_union_type ||
+           tag == DW_TAG_try_block || tag == DW_TAG_catch_block;
+}
+
+static int index_children(struct unit *unit, Dwarf_Die *die, uint32_t parent, int depth) {
+    Dwarf_Die child;
+
+    if (depth == NESTING_MAX || dwarf_child(die, &child) != 0)
+        return 0;
+    do {
+        int tag = dwarf_tag(&child);
+        size_t ranges_before = unit->ranges.count;
+        uint32_t inner = parent;
+
+        if (!may_hold_code(tag))
+            continue;
+        if ((tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine) &&
+            add_ranges(&unit->ranges, &child, unit->scopes.count) < 0)
+            return -ENOMEM;
+        if (unit->ranges.count > ranges_before) {
+            struct scope scope = {.die = child, .parent = tag == DW_TAG_subprogram ? NONE : parent};
+
+            inner = unit->scopes.count;
+            if (vector_push(&unit->scopes, scope) < 0)
+                return -ENOMEM;
+        }
+        if (index_children(unit, &child, inner, depth + 1) < 0)
+            return -ENOMEM;
+    } while (dwarf_siblingof(&child, &child) == 0);
+    return 0;
+}
+
+static int index_unit(struct unit *unit) {
+    Dwarf_Attribute attribute;
+
+    if (unit->is_indexed)
+        return 0;
+    unit->scopes.count = unit->ranges.count = 0;
+    if (index_children(unit, &unit->die, NONE, 0) < 0)
+        return -ENOMEM;
+    link_ranges(&unit->ranges);
+    unit->directory = dwarf_formstring(dwarf_attr(&unit->die, DW_AT_comp_dir, &attribute));
+    unit->is_indexed = true;
+    return 0;
+}
+
+static void describe_scope(struct unit *unit, struct scope *scope) {
+    static const unsigned names[] = {DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name};
+    Dwarf_Attribute attribute;
+    Dwarf_Files *files;
+    Dwarf_Word number;
+
+    if (scope->name)
+        return;
+    for (size_t i = 0; i < ARRAY_SIZE(names) && !scope->name; i++)
+        scope->name = dwarf_formstring(dwarf_attr_integrate(&scope->die, names[i], &attribute));
+    scope->name = scope->name ?: "";
+
+    if (dwarf_formudata(dwarf_attr(&scope->die, DW_AT_call_line, &attribute), &number) == 0)
+        scope->call_line = number;
+    if (dwarf_formudata(dwarf_attr(&scope->die, DW_AT_call_file, &attribute), &number) == 0 &&
+        dwarf_getsrcfiles(&unit->die, &files, NULL) == 0)
+        scope->call_file = dwarf_filesrc(files, number, NULL, NULL);
+}
+
+/* Decompresses what lines need, and hides what libdw would decompress for nothing. */
+static Dwarf *open_dwarf(struct image *image) {
+    IMAGE_FOREACH_SECTION(section, image) {
+        if (text_starts_with(section.name, ".debug_loc") ||
+            text_starts_with(section.name, ".debug_mac")) {
+            section.header.sh_type = SHT_NOBITS;
+            gelf_update_shdr(section.handle, &section.header);
+        } else if (text_starts_with(section.name, ".debug_")) {
+            image_inflate_section(image, &section); /* libdw ignores one that stays compressed */
+        }
+    }
+    return dwarf_begin_elf(image->elf, DWARF_C_READ, NULL);
+}
+
+static int list_units(struct source *source) {
+    Dwarf_CU *handle = NULL;
+    Dwarf_Die die;
+
+    while (dwarf_get_units(source->dwarf, handle, &handle, NULL, NULL, &die, NULL) == 0) {
+        size_t ranges_before = source->ranges.count;
+
+        if (!die.addr) /* a kind of unit that libdw does not know */
+            continue;
+        if (add_ranges(&source->ranges, &die, source->units.count) < 0 ||
+            (source->ranges.count > ranges_before &&
+             vector_push(&source->units, (struct unit){.die = die}) < 0))
+            return -ENOMEM;
+    }
+    link_ranges(&source->ranges);
+    return 0;
+}
+
+int source_open(struct image *holder, struct image *alt, struct source **source,
+                struct error *error) {
+    CLEANUP(source_freep) struct source *made = calloc(1, sizeof(*made));
+
+    if (!made)
+        return -ENOMEM;
+    if (!(holder->facts.flags & FACTS_DWARF))
+        return error_set(error, -ENODATA, "the file has no debug information");
+    made->dwarf = open_dwarf(holder);
+    if (!made->dwarf)
+        return error_set(error, -ENOEXEC, "corrupt debug information: %s", dwarf_errmsg(-1));
+    made->alt = alt ? open_dwarf(alt) : NULL;
+    if (made->alt)
+        dwarf_setalt(made->dwarf, made->alt);
+
+    if (list_units(made) < 0)
+        return -ENOMEM;
+    if (!made->units.count)
+        return error_set(error, -ENOEXEC, "corrupt debug information: no unit describes any code");
+    *source = TAKE_PTR(made);
+    return 0;
+}
+
+void source_free(struct source *source) {
+    if (!source)
+        return;
+    VECTOR_FOREACH (unit, &source->units) {
+        vector_release(&unit->scopes);
+        vector_release(&unit->ranges);
+    }
+    vector_release(&source->units);
+    vector_release(&source->ranges);
+    dwarf_end(source->dwarf);
+    dwarf_end(source->alt);
+    free(source);
+}
+
+/* Adds a function's name or, with the `unit` that it belongs to, a path. Each is added once. */
+static uint32_t add_text(struct lines_writer *writer, const char *text, const struct unit *unit) {
+    uint64_t key = (uintptr_t)text << 1 | (unit != NULL);
+
+    if (!text || !*text)
+        return 0;
+
+    uintptr_t position = (uintptr_t)map_get(&writer->positions, key);
+    if (position)
+        return position;
+
+    position = writer->strings.size;
+    if (!unit)
+        demangle_append(&writer->strings, text);
+    else if (text[0] == '/' || !unit->directory || text_starts_with(text, unit->directory))
+        buffer_append_text(&writer->strings, text);
+    else
+        buffer_printf(&writer->strings, "%s/%s", unit->directory, text);
+    buffer_append_byte(&writer->strings, 0);
+    writer->failed |= !position || map_put(&writer->positions, key, (void *)position) < 0;
+    return position;
+}
+
+static void add_chain(struct lines_writer *writer, struct unit *unit, uint64_t address,
+                      uint32_t query) {
+    Dwarf_Line *line = dwarf_getsrc_die(&unit->die, address);
+    const char *file = line ? dwarf_linesrc(line, NULL, NULL) : NULL;
+    uint32_t at = find_owner(&unit->ranges, address);
+    int number = 0;
+
+    if (line)
+        dwarf_lineno(line, &number);
+    else if (at == NONE)
+        return;
+
+    for (int depth = 0; depth < LINES_DEPTH_MAX; depth++) {
+        struct lines_record record = {query, 0, add_text(writer, file, unit), number};
+
+        if (at != NONE) {
+            struct scope *scope = &unit->scopes.items[at];
+
+            describe_scope(unit, scope);
+            record.function = add_text(writer, scope->name, NULL);
+            file = scope->call_file;
+            number = (int)scope->call_line;
+            at = scope->parent;
+        }
+        writer->failed |= vector_push(&writer->records, record) < 0;
+        if (at == NONE)
+            return;
+    }
+}
+
+int source_write_lines(struct source *source, const struct facts *facts, const uint64_t *offsets,
+                       size_t count, struct buffer *out) {
+    struct lines_writer writer = {0};
+
+    buffer_append_byte(&writer.strings, 0);
+    for (size_t i = 0; i < count && !writer.failed; i++) {
+        uint64_t address;
+
+        if (!facts_offset_to_address(facts, offsets[i], &address))
+            continue;
+
+        uint32_t owner = find_owner(&source->ranges, address);
+        if (owner == NONE)
+            continue;
+        if (index_unit(&source->units.items[owner]) < 0)
+            writer.failed = true;
+        else
+            add_chain(&writer, &source->units.items[owner], address, i);
+    }
+
+    struct flat flat = {writer.records.items, writer.records.count, 0, writer.strings.bytes,
+                        writer.strings.size};
+    int result = writer.failed || writer.strings.failed
+                     ? -ENOMEM
+                     : flat_write(&flat, FLAT_LINES, sizeof(struct lines_record), out);
+    vector_release(&writer.records);
+    buffer_release(&writer.strings);
+    map_release(&writer.positions);
+    return result;
+}
