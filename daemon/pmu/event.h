@@ -40,6 +40,9 @@ int event_list_parse(struct event_list *list, struct pmus *pmus, const char *tex
                      struct error *error);
 void event_list_release(struct event_list *list);
 
+/* Whether a bare name stands for `name`: "cycles" for "cpu-cycles:u" or "cpu_core/cycles/". */
+bool event_name_resembles(const char *wanted, const char *name);
+
 static inline bool event_part_runs_on(const struct event_part *part, unsigned cpu) {
     return cpu_set_is_empty(&part->cpus) || cpu_set_has(&part->cpus, cpu);
 }
