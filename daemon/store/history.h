@@ -20,7 +20,7 @@ struct history_limits {
 /* The binary cache. Both run on history's thread and may block; both may be NULL. */
 struct history_cache {
     uint64_t (*disk_bytes)(void *userdata);
-    /* Evicts, least recently used first, until at most `budget_bytes` are left. */
+    /* Says how much the cache may hold, whenever that changes. */
     void (*trim)(void *userdata, uint64_t budget_bytes);
     void *userdata;
 };
@@ -50,7 +50,7 @@ void history_set_limits(struct history *history, const struct history_limits *li
  * if it comes later. 0 or -ENOMEM.
  */
 int history_add(struct history *history, struct table *table);
-/* One round of what the thread does: saving, rolling up and expiring. */
+/* Where no thread runs: one round of its saving, rolling up and expiring. One caller at a time. */
 void history_maintain(struct history *history);
 
 /* Asking for less detail and fewer kinds is much faster, above all over long spans. */

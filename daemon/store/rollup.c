@@ -1,0 +1,243 @@
+/*
+ * Two jobs make history cheaper as it ages. Summarising adds a small copy of each ten minutes and
+ * each hour, for queries over long spans. Coarsening replaces blocks by one of the next level.
+ * A job that would outgrow memory stops early, and the rest of its period becomes another block.
+ */
+
+#include "common/clock.h"
+#include "daemon/shard/merge.h"
+#include "daemon/store/store.h"
+#include "daemon/store/thin.h"
+
+/* Samples that wait for a binary to load come in late. */
+#define SETTLE_NS (30 * NS_PER_SECOND)
+#define MIN_WORK_BYTES (4 * MIB)
+/* At half a byte a sample, 14 days of 8 busy CPUs at 99 Hz take 457 MiB. */
+#define HOUR_SAMPLES_PER_BYTE 2
+#define HOUR_DISK_PERCENT 45
+#define THIN_STEP 3
+#define MAX_THIN_THRESHOLD 10000
+
+struct job {
+    struct history *history;
+    struct history_limits limits;
+    enum level level;
+    bool summary;
+    struct block_list candidates;
+    struct block_list merged;
+    struct table *table;
+    uint64_t thin_threshold;
+};
+
+static void job_release(struct job *job) {
+    block_list_release(&job->candidates);
+    block_list_release(&job->merged);
+    table_unref(job->table);
+}
+
+static uint64_t period_end_ns(enum level level, const struct block *block) {
+    return level_period_start_ns(level, block->start_ns) + levels[level].period_ns;
+}
+
+/* The summary that a block of `level` made from this one would have. */
+static struct block *summary_above(const struct block *block, enum level level) {
+    struct block *summary = block->parent;
+
+    while (summary && summary->level < level)
+        summary = summary->parent;
+    return summary;
+}
+
+static bool wants_summary(const struct job *job, const struct block *block, uint64_t now_ns) {
+    bool next_in_line = job->level == LEVEL_HOUR
+                            ? block->level == (block->summary ? LEVEL_TEN_MINUTES : LEVEL_HOUR)
+                            : !block->summary && block->level < LEVEL_HOUR;
+
+    /* A period that is being evicted would lose its summary again at once. */
+    return !block->parent && next_in_line &&
+           period_end_ns(job->level, block) + SETTLE_NS <= now_ns &&
+           level_period_start_ns(job->level, block->start_ns) >= job->history->evicted_until_ns;
+}
+
+static bool wants_coarsening(const struct job *job, const struct block *block, uint64_t age_ns) {
+    return !block->summary && block->level + 1 == job->level &&
+           retention_has_age(job->history, period_end_ns(job->level, block), age_ns);
+}
+
+/* Lists the oldest blocks that are wanted and can share a result. */
+static int find_candidates(struct job *job,
+                           bool (*wanted)(const struct job *, const struct block *, uint64_t),
+                           uint64_t argument) {
+    const struct block *first = NULL;
+
+    VECTOR_FOREACH (item, &job->history->saved) {
+        struct block *block = *item;
+
+        if (first && block->start_ns >= period_end_ns(job->level, first))
+            break;
+        if (block->damaged || !wanted(job, block, argument) ||
+            block->end_ns > period_end_ns(job->level, block) ||
+            (first && summary_above(block, job->level) != summary_above(first, job->level)))
+            continue;
+        first = first ?: block;
+        if (block_list_add(&job->candidates, block) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int merge_block(struct job *job, struct block *block) {
+    CLEANUP(table_unrefp) struct table *part = NULL;
+    struct codec_wishes wishes = {.detail = DETAIL_CALLERS, .kinds = ~0U, .one_tick = true};
+    struct merge_options options = {.drop = levels[job->level].drop};
+    uint32_t id;
+
+    if (job->summary) {
+        wishes = (struct codec_wishes){.kinds = 1 << EVENT_SAMPLED, .one_tick = true};
+        options.drop = DETAIL_ALL;
+    }
+    int r = disk_load(job->history, block, wishes, &part);
+
+    if (r < 0)
+        return r == -EBADMSG ? 0 : r;
+    /* Queries list the events of a span, also those without a row here. */
+    VECTOR_FOREACH (event, &part->events)
+        if (table_add_event(job->table, table_string(part, event->name), event->kind, event->flags,
+                            &id) < 0)
+            return -ENOMEM;
+    return table_merge(job->table, part, &options) ?: block_list_add(&job->merged, block);
+}
+
+/* Lets the newest samples be saved in between, and gives way to a shutdown or a failed disk. */
+static int breathe(struct job *job) {
+    history_save_due(job->history);
+    return job->history->stopping || !job->history->writable ? -ECANCELED : 0;
+}
+
+static bool may_thin_more(const struct job *job) {
+    return !job->summary && job->level == LEVEL_HOUR && job->thin_threshold < MAX_THIN_THRESHOLD;
+}
+
+static int thin_more(struct job *job) {
+    job->thin_threshold = job->thin_threshold ? job->thin_threshold * THIN_STEP : 2;
+    return breathe(job) ?: table_thin(&job->table, job->thin_threshold);
+}
+
+static int merge_candidates(struct job *job) {
+    size_t max_bytes = MAX(job->limits.max_memory_bytes, MIN_WORK_BYTES);
+    int r = 0;
+
+    job->table = table_new(level_period_start_ns(job->level, job->candidates.items[0]->start_ns),
+                           levels[job->level].period_ns);
+    if (!job->table)
+        return -ENOMEM;
+    for (size_t i = 0; i < job->candidates.count && r == 0; i++) {
+        if (table_bytes(job->table) > max_bytes && job->thin_threshold)
+            r = table_thin(&job->table, job->thin_threshold);
+        while (r == 0 && table_bytes(job->table) > max_bytes && may_thin_more(job))
+            r = thin_more(job);
+        if (r < 0 || table_bytes(job->table) > max_bytes)
+            break;
+        r = breathe(job) ?: merge_block(job, job->candidates.items[i]);
+    }
+    return r;
+}
+
+static uint64_t hour_budget_bytes(const struct job *job) {
+    uint64_t hours = job->limits.retention_ns / NS_PER_HOUR + 1, samples = 0;
+
+    VECTOR_FOREACH (row, &job->table->rows)
+        samples += table_row_is_wait(job->table, row) ? 0 : row->count;
+    return MAX(samples / HOUR_SAMPLES_PER_BYTE,
+               job->limits.max_disk_bytes / 100 * HOUR_DISK_PERCENT / hours);
+}
+
+static int encode_result(struct job *job, struct block **block) {
+    uint64_t budget = hour_budget_bytes(job);
+    int r = block_encode(job->table, job->level, block);
+
+    while (r == 0 && may_thin_more(job) && (*block)->size > budget) {
+        size_t size = (*block)->size;
+
+        block_unref(TAKE_PTR(*block));
+        r = thin_more(job) ?: block_encode(job->table, job->level, block);
+        /* What is left is leaves, which must stay. */
+        if (r == 0 && (*block)->size > size - size / 50)
+            break;
+    }
+    return r;
+}
+
+static int describe_change(struct job *job, struct change *change) {
+    change->added->summary = job->summary;
+    if (job->summary) {
+        change->adopted = job->merged;
+        job->merged = (struct block_list){0};
+        return 0;
+    }
+    change->parent = summary_above(job->merged.items[0], job->level);
+    VECTOR_FOREACH (block, &job->merged) {
+        struct block *parent = (*block)->parent;
+        bool finer_summary = parent != change->parent;
+
+        if (block_list_add(&change->removed, *block) < 0 ||
+            (finer_summary && !block_list_contains(&change->removed, parent) &&
+             block_list_add(&change->removed, parent) < 0))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int run_job(struct job *job) {
+    CLEANUP(change_release) struct change change = {0};
+
+    if (!job->candidates.count)
+        return 0;
+    job->limits = history_limits(job->history);
+
+    int r = merge_candidates(job);
+
+    if (r == 0 && job->merged.count)
+        r = encode_result(job, &change.added)
+                ?: describe_change(job, &change)
+                ?: disk_apply(job->history, &change)
+                ?: disk_tidy(job->history, false);
+    return r < 0 ? r : 1;
+}
+
+/* A damaged summary loses nothing: its children are summarised again. */
+static int drop_damaged_summary(struct history *history) {
+    CLEANUP(change_release) struct change change = {0};
+
+    VECTOR_FOREACH (block, &history->saved)
+        if ((*block)->summary && (*block)->damaged)
+            return block_list_add(&change.removed, *block) ?: disk_apply(history, &change) ?: 1;
+    return 0;
+}
+
+int rollup_summarize(struct history *history) {
+    uint64_t now_ns = history_clock_ns(history, CLOCK_REALTIME);
+    int r = drop_damaged_summary(history);
+
+    for (enum level level = LEVEL_TEN_MINUTES; level < LEVEL_COUNT && r == 0; level++) {
+        CLEANUP(job_release) struct job job = {.history = history, .level = level, .summary = true};
+
+        r = find_candidates(&job, wants_summary, now_ns) ?: run_job(&job);
+    }
+    return r;
+}
+
+int rollup_coarsen(struct history *history, bool pressed) {
+    int r = 0;
+
+    /* When pressed, the oldest goes first, and it is at the highest level. */
+    for (int i = 1; i < LEVEL_COUNT && r == 0; i++) {
+        enum level level = pressed ? LEVEL_COUNT - i : i;
+        CLEANUP(job_release) struct job job = {.history = history, .level = level};
+
+        r = find_candidates(&job, wants_coarsening,
+                            pressed ? levels[level].pressed_age_ns : levels[level].age_ns)
+                ?: run_job(&job);
+    }
+    return r;
+}

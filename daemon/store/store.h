@@ -1,0 +1,130 @@
+#pragma once
+
+/*
+ * The inside of a history, shared by this directory alone.
+ *
+ * A sample is in exactly one place: a piece (a worker's table), an unsaved block, or a saved block
+ * that is not a summary. Each move replaces the old place by the new under `mutex`, after all slow
+ * work is done, so one look under `mutex` finds every sample once. Summaries are copies, each of
+ * exactly its descendants: a visit takes a summary or what is below it, never both.
+ *
+ * The database changes before `saved` does, in one transaction, so it holds a consistent history
+ * at any instant. A replaced block waits in `retired`, and its bytes stay on disk, until no visit
+ * refers to it.
+ *
+ * Only the maintaining thread changes `saved`, `retired` and `database`, so it reads them without
+ * a lock. `mutex` is taken last and is never held over disk access or decoding.
+ */
+
+#include "daemon/store/block.h"
+#include "daemon/store/history.h"
+
+/* Workers have this long after a window's end to hand it in, before it is packed. */
+#define WINDOW_GRACE_NS (2 * NS_PER_SECOND)
+
+struct piece {
+    struct table *table;
+    uint64_t end_ns;
+    size_t bytes;
+};
+
+struct piece_list {
+    struct piece *items;
+    size_t count;
+    size_t capacity;
+};
+
+struct history {
+    char *directory; /* NULL: in memory alone */
+    struct history_cache cache;
+    uint64_t (*read_clock_ns)(int clock, void *userdata);
+    void *clock_userdata;
+
+    pthread_t thread;
+    bool has_thread;
+    atomic_bool stopping;
+
+    /* Needed, with `mutex`, to remove pieces or to change `unsaved`. Never held over the disk. */
+    pthread_mutex_t packing_mutex;
+
+    pthread_mutex_t database_mutex;
+    struct database *database; /* may be NULL */
+    unsigned database_serial;  /* counts the files that have been at its path */
+
+    /* The maintaining thread's own. */
+    struct block_list retired;
+    bool writable;
+    bool must_reopen;
+    uint64_t rolled_minute;
+    uint64_t evicted_until_ns;
+    uint64_t cache_budget_bytes;
+    int64_t trusted_offset_ns; /* the wall clock minus CLOCK_BOOTTIME, when last it was credible */
+    uint64_t trusted_at_ns;    /* CLOCK_BOOTTIME */
+    uint64_t observed_ns;      /* the wall clock at the start of this round... */
+    uint64_t trusted_ns;       /* ...and what it would show without a doubtful leap */
+
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    bool has_work;
+    struct history_limits limits;
+    struct piece_list pieces;
+    size_t piece_bytes;
+    struct block_list unsaved; /* by start */
+    size_t unsaved_bytes;
+    struct block_list saved; /* by start */
+    uint64_t disk_bytes;
+    uint64_t folded_blocks;
+    struct error problem; /* why saving fails, or "" */
+    struct error aside;   /* tells of damaged files that were set aside, or "" */
+};
+
+uint64_t history_clock_ns(const struct history *history, int clock);
+struct history_limits history_limits(struct history *history);
+/* Packs and saves the pieces that are due. Long jobs call it as they go. */
+void history_save_due(struct history *history);
+
+/* pack.c: from pieces to unsaved blocks. */
+
+bool piece_is_due(const struct piece *piece, uint64_t now_ns);
+/* With `mutex` held: whether pieces should be packed before their window ends. */
+bool pack_is_urgent(const struct history *history);
+/* These need `packing_mutex`. */
+int pack_pieces(struct history *history, bool all);
+void pack_squeeze(struct history *history);
+
+/* disk.c: everything that touches the database. */
+
+/* What one transaction does to the saved blocks. */
+struct change {
+    struct block *added;       /* may be NULL */
+    struct block *parent;      /* of `added` */
+    struct block_list adopted; /* become children of `added` */
+    struct block_list removed; /* their children pass to their parents */
+};
+
+void change_release(struct change *change);
+
+/* Opens the database, or opens it anew, if it is not writable and in place. */
+int disk_connect(struct history *history, struct error *error);
+void disk_disconnect(struct history *history);
+int disk_save(struct history *history);
+int disk_apply(struct history *history, const struct change *change);
+/* Erases retired blocks that no visit needs, and measures the database. */
+int disk_tidy(struct history *history, bool shrink);
+/* Any thread may load a block. -EBADMSG if it is damaged, which also marks it. */
+int disk_load(struct history *history, struct block *block, struct codec_wishes wishes,
+              struct table **table);
+
+/* rollup.c. Each does one job and returns 1, or finds none and returns 0, or fails. */
+
+int rollup_summarize(struct history *history);
+int rollup_coarsen(struct history *history, bool pressed);
+
+/* retention.c */
+
+/* Call once the saved blocks are listed. */
+void retention_start(struct history *history);
+/* Whether `time_ns` lies at least `age_ns` back, as far as the clock can be believed. */
+bool retention_has_age(const struct history *history, uint64_t time_ns, uint64_t age_ns);
+int retention_expire(struct history *history);
+int retention_fit_disk(struct history *history);
