@@ -10,6 +10,7 @@
 #include "common/macro.h"
 
 struct binary;
+struct origin;
 struct mappings;
 
 #define MAPPING_CURRENT UINT64_MAX
@@ -20,7 +21,8 @@ struct mapping {
     uint64_t offset; /* in the file, of `start`. Equals `start` for anonymous (JIT) memory. */
     uint64_t from_ns;
     uint64_t until_ns;     /* MAPPING_CURRENT until another takes its place */
-    struct binary *binary; /* never NULL; the set holds a reference */
+    struct origin *origin; /* what is mapped; see process_binary() */
+    struct binary *binary;
 };
 
 static inline uint64_t mapping_file_offset(const struct mapping *mapping, uint64_t address) {

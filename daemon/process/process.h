@@ -28,6 +28,14 @@ const struct process_identity *process_identity(const struct process *process);
 
 /* A new reference to its mappings, past and present. Take it once per sample. May be NULL. */
 struct mappings *process_mappings(struct process *process);
+/*
+ * The code behind one of its mappings, which starts loading at the first call. It lasts as long as
+ * the references to both the process and the set. `uid` is the sample's, or UINT32_MAX. NULL for a
+ * NULL mapping, or without memory. After the first call this is one atomic load.
+ */
+struct binary *process_binary(struct process *process, const struct mapping *mapping, uint32_t uid);
+/* The same if a sample has already asked for it, and otherwise NULL. */
+struct binary *process_binary_if_used(struct process *process, const struct mapping *mapping);
 /* Grows whenever the current mappings change. Read it before process_mappings(). Takes no lock. */
 uint64_t process_generation(const struct process *process);
 /* Whether it has exited or exec'd. Takes no lock. */

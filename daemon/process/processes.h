@@ -106,7 +106,7 @@ int processes_scan(struct processes *processes, const struct process_scope *scop
  * process a background read of /proc saw, so this is where their results take effect. Cheap.
  */
 void processes_advance(struct processes *processes, uint64_t drained_ns);
-/* Says that no sample older than `before_ns` will be looked up. Costs only what it frees. */
+/* Says that no sample older than `before_ns` will be looked up. Call it every round. */
 void processes_expire(struct processes *processes, uint64_t before_ns);
 
 struct processes_statistics {

@@ -25,3 +25,17 @@ uint64_t record_time_ns(uint64_t sample_type, const void *record, size_t size);
  * Returns 0, -EBADMSG or -ENOMEM. A decoder belongs to one thread at a time.
  */
 int record_apply(struct record_decoder *decoder, const void *record, size_t size);
+
+/* The parts of a record, for a source that has more to add to it or to do with it. */
+
+struct mmap_record {
+    struct task_change task;
+    struct mapping_change mapping; /* points into the record */
+    bool is_executable;
+    bool is_kernel;
+    bool is_guest;
+};
+
+/* Decodes an MMAP or MMAP2 record. 0 or -EBADMSG. */
+int record_decode_mmap(uint64_t sample_type, const void *record, size_t size,
+                       struct mmap_record *mmap);

@@ -1,0 +1,123 @@
+#include "daemon/process/cgroups.h"
+
+#include <limits.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+
+#define REMOVED_CGROUP_KEPT_NS (3 * NS_PER_MINUTE)
+
+struct cgroup {
+    uint64_t seen_ns;
+    char path[];
+};
+
+static int listing_add(cgroup_listing *listing, uint64_t id, const char *parent, const char *name) {
+    char *path;
+
+    if (asprintf(&path, "%s/%s", parent[1] ? parent : "", name) < 0)
+        return -ENOMEM;
+    if (vector_push(listing, (struct cgroup_listing_entry){id, path}) < 0) {
+        free(path);
+        return -ENOMEM;
+    }
+    return 0;
+}
+
+/* A cgroup's id is its directory's inode number. */
+static int listing_visit(cgroup_listing *listing, size_t position, const char *top) {
+    const char *parent = listing->items[position].path;
+    AUTO_CLOSEDIR DIR *directory = NULL;
+    char path[PATH_MAX];
+    struct dirent *entry;
+
+    if (snprintf(path, sizeof(path), "%s%s", top, parent) >= (int)sizeof(path))
+        return 0;
+    directory = opendir(path);
+    if (!directory)
+        return position == 0 ? -errno : 0;
+    while ((entry = readdir(directory))) {
+        if (entry->d_type != DT_DIR || strcmp(entry->d_name, "..") == 0)
+            continue;
+        if (strcmp(entry->d_name, ".") == 0)
+            listing->items[position].id = entry->d_ino;
+        else if (listing_add(listing, entry->d_ino, parent, entry->d_name) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int cgroup_list(const char *directory, cgroup_listing *listing) {
+    int r = listing_add(listing, 0, "/", "");
+
+    for (size_t i = 0; r == 0 && i < listing->count; i++)
+        r = listing_visit(listing, i, directory);
+    return r;
+}
+
+void cgroup_listing_release(cgroup_listing *listing) {
+    VECTOR_FOREACH (entry, listing)
+        free(entry->path);
+    vector_release(listing);
+}
+
+void cgroups_init(struct cgroups *cgroups) {
+    *cgroups = (struct cgroups){.lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+void cgroups_release(struct cgroups *cgroups) {
+    MAP_FOREACH (entry, &cgroups->by_id)
+        free(entry->value);
+    map_release(&cgroups->by_id);
+    pthread_mutex_destroy(&cgroups->lock);
+}
+
+int cgroups_add(struct cgroups *cgroups, uint64_t id, const char *path, uint64_t now_ns) {
+    LOCK_SCOPE(&cgroups->lock);
+    struct cgroup *cgroup = map_get(&cgroups->by_id, id);
+    size_t size = strlen(path) + 1;
+
+    /* cgroup v2 has no renaming, and ids are not reused. */
+    if (!cgroup) {
+        cgroup = malloc(sizeof(*cgroup) + size);
+        if (!cgroup || map_put(&cgroups->by_id, id, cgroup) < 0) {
+            free(cgroup);
+            return -ENOMEM;
+        }
+        memcpy(cgroup->path, path, size);
+    }
+    cgroup->seen_ns = now_ns;
+    return 0;
+}
+
+static bool cgroup_is_forgotten(uint64_t id, void *value, void *now_ns) {
+    struct cgroup *cgroup = value;
+
+    if (cgroup->seen_ns + REMOVED_CGROUP_KEPT_NS > *(uint64_t *)now_ns)
+        return false;
+    free(cgroup);
+    return true;
+}
+
+int cgroups_update(struct cgroups *cgroups, const cgroup_listing *listing, uint64_t now_ns) {
+    VECTOR_FOREACH (entry, listing)
+        if (cgroups_add(cgroups, entry->id, entry->path, now_ns) < 0)
+            return -ENOMEM;
+
+    LOCK_SCOPE(&cgroups->lock);
+    map_remove_if(&cgroups->by_id, cgroup_is_forgotten, &now_ns);
+    return 0;
+}
+
+char *cgroups_path(struct cgroups *cgroups, uint64_t id) {
+    LOCK_SCOPE(&cgroups->lock);
+    const struct cgroup *cgroup = map_get(&cgroups->by_id, id);
+
+    return cgroup ? strdup(cgroup->path) : NULL;
+}
+
+size_t cgroups_count(struct cgroups *cgroups) {
+    LOCK_SCOPE(&cgroups->lock);
+
+    return cgroups->by_id.count;
+}

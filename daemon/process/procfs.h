@@ -1,0 +1,42 @@
+#pragma once
+
+/* Reads processes from /proc into plain data. Any of this may block. */
+
+#include "common/buffer.h"
+#include "common/vector.h"
+#include "daemon/process/processes.h"
+
+typedef VECTOR(uint32_t) pid_vector;
+
+struct snapshot_thread {
+    uint32_t tid;
+    char comm[PROCESS_COMM_SIZE];
+};
+
+/* One program's state, read at some time between `begun_ns` and `finished_ns`. */
+struct snapshot {
+    uint32_t pid;
+    uint32_t parent_pid;
+    uint64_t start_ns; /* on CLOCK_MONOTONIC, rounded down to a tick; never 0 */
+    uint64_t begun_ns;
+    uint64_t finished_ns;
+    uint64_t code_start; /* lies in the executable's code; 0 if hidden from us */
+    VECTOR(struct snapshot_thread) threads;
+    VECTOR(struct mapping_change) mappings; /* executable ones, by address; they own their paths */
+    struct buffer arguments;
+};
+
+typedef VECTOR(struct snapshot) snapshot_vector;
+
+/*
+ * Appends a snapshot, unless the process is gone or exec'd meanwhile. Reading `with_arguments`
+ * touches the process's memory, which can take for ever. 0 or -ENOMEM.
+ */
+int procfs_read_process(uint32_t pid, bool with_arguments, snapshot_vector *snapshots);
+/* Appends snapshots of a scope, without arguments, parents before their children. */
+int procfs_read_scope(const struct process_scope *scope, snapshot_vector *snapshots,
+                      struct error *error);
+void snapshot_vector_release(snapshot_vector *snapshots);
+
+/* Appends the pids of the processes in a scope. */
+int procfs_list_scope(const struct process_scope *scope, pid_vector *pids, struct error *error);
