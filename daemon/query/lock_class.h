@@ -28,6 +28,6 @@ enum lock_type lock_row_type(struct lock_classes *classes, const struct table_ro
 
 /*
  * The row's stack without the frames of tracing and of the lock's own code, so that its leaf is the
- * caller. For a futex that is the first function beyond the threading libraries. 0 if none is left.
+ * caller. For a futex that is the first function beyond the threading libraries.
  */
 uint32_t lock_row_caller(struct lock_classes *classes, const struct table_row *row);

@@ -1,0 +1,151 @@
+#pragma once
+
+/*
+ * The wait tracer's maps, and the budget that decides which waits get a record.
+ *
+ * Up to BUDGET_PER_SECOND on a CPU, every wait does. Past it, one in `scale` does and stands for
+ * `scale` waits, so sums stay unbiased. Half of a class's records are then drawn evenly, for the
+ * sake of counts, and half in proportion to the wait, for the sake of time.
+ */
+
+#include "bpf/maps.h"
+#include "bpf/waits.h"
+#include "bpf/waits_kernel.h"
+
+#define SECOND_NS 1000000000ULL
+#define BUDGET_PER_SECOND 2500
+/* A CPU that is over its budget stays so until it has been calm for this long. */
+#define BUDGET_COOLING_NS (SECOND_NS / 10)
+
+/* A class's load is halved every 134 ms, and so is that of the last 200 ms or so. */
+#define LOAD_EPOCH_SHIFT 27
+#define RECORDS_PER_LOAD 128
+#define SCALE_MAX 65536
+
+/* Task, soft interrupt, hard interrupt, NMI; and in each, an rwlock waits for its own spinlock. */
+#define SPIN_SLOTS 8
+#define SLEEP_SITES 4
+
+struct lock_wait {
+    __u64 address; /* 0: none */
+    __u64 start_ns;
+    __u64 task; /* of a spinning wait, the waiter; otherwise the lock's owner */
+    __u32 lock_flags;
+    __u32 switches;
+};
+
+/* A place where a thread has slept, and the stack that the daemon keeps for it. */
+struct sleep_site {
+    __u64 fingerprint;
+    __u64 stack_id;
+};
+
+struct sleep {
+    __u64 start_ns; /* 0: none */
+    __u64 woken_ns;
+    __u64 stack_id;
+    __u64 futex;
+    __u32 switches;
+    __u16 flags;
+    __u8 class;
+    __u8 next_site;
+};
+
+struct waiter {
+    struct lock_wait lock;
+    struct sleep sleep;
+    struct sleep_site sites[SLEEP_SITES];
+};
+
+struct wait_load {
+    __u64 epoch;
+    __u64 count;
+    __u64 wait_ns;
+};
+
+struct wait_cpu {
+    __u32 busy;     /* a lock program is running here */
+    __u32 spinning; /* a bit for each used slot of `spins` */
+    __u64 preempt_count_address;
+    __u64 lock_budget;
+    __u64 futex_budget;
+    __u64 sleep_budget;
+    __u64 site_budget;
+    __u64 refreshed_ns;
+    __u64 stacks_sent;
+    struct lock_wait spins[SPIN_SLOTS];
+    struct wait_load loads[WAIT_CLASS_COUNT];
+};
+
+PER_CPU_ARRAY(wait_cpus, struct wait_cpu, 1);
+MAPPED_ARRAY(wait_totals, struct wait_totals);
+
+/*
+ * By task address, from a thread's first wait to its last context switch. Preallocated, because
+ * task storage allocates, which under a run queue's lock or the allocator's own can deadlock.
+ */
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(__u64));
+    __uint(value_size, sizeof(struct waiter));
+} waiters SEC(".maps");
+
+const volatile struct wait_constants constants;
+
+static __always_inline struct waiter *waiter_find(struct task_struct *task) {
+    __u64 key = (__u64)task;
+
+    return bpf_map_lookup_elem(&waiters, &key);
+}
+
+static __always_inline struct waiter *waiter_ensure(struct task_struct *task) {
+    struct waiter *waiter = waiter_find(task);
+
+    if (!waiter) {
+        struct waiter fresh = {0};
+        __u64 key = (__u64)task;
+
+        bpf_map_update_elem(&waiters, &key, &fresh, BPF_NOEXIST);
+        waiter = waiter_find(task);
+    }
+    return waiter;
+}
+
+static __always_inline struct wait_totals *totals_here(void) {
+    return array_at(&wait_totals, bpf_get_smp_processor_id());
+}
+
+/* `*paid_ns` is when the waits so far will have been paid for. A second's worth may be owed. */
+static __always_inline bool budget_charge(__u64 *paid_ns, __u64 now_ns) {
+    __u64 owed_ns = (*paid_ns > now_ns ? *paid_ns - now_ns : 0) + SECOND_NS / BUDGET_PER_SECOND;
+
+    if (owed_ns > SECOND_NS + BUDGET_COOLING_NS)
+        owed_ns = SECOND_NS + BUDGET_COOLING_NS;
+    *paid_ns = now_ns + owed_ns;
+    return owed_ns <= SECOND_NS;
+}
+
+static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64 wait_ns) {
+    __u64 age = (now_ns >> LOAD_EPOCH_SHIFT) - load->epoch;
+
+    if (age) {
+        load->epoch += age;
+        load->count = age < 64 ? load->count >> age : 0;
+        load->wait_ns = age < 64 ? load->wait_ns >> age : 0;
+    }
+    load->count++;
+    load->wait_ns += wait_ns;
+}
+
+/* For a wait past the budget: how many waits its record stands for, or 0 if it gets none. */
+static __always_inline __u32 load_draw(const struct wait_load *load, __u64 wait_ns) {
+    __u64 scale =
+        2 * load->wait_ns / (RECORDS_PER_LOAD * (load->wait_ns / load->count + wait_ns) + 1);
+
+    if (scale <= 1)
+        return 1;
+    if (scale > SCALE_MAX)
+        scale = SCALE_MAX;
+    return bpf_get_prandom_u32() * scale >> 32 ? 0 : scale;
+}

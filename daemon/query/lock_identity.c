@@ -1,0 +1,196 @@
+#include "daemon/query/lock_identity.h"
+
+#include <inttypes.h>
+
+#include "common/lock_type.h"
+#include "common/text.h"
+#include "daemon/binary/symbol_file.h"
+
+/* A word of hex digits that is this long is taken for an address even without 0x. */
+#define ADDRESS_DIGITS_MIN 8
+
+/* Locks that the tracer names by itself. They are valid in a filter even if nobody waited. */
+static const char *const built_in_names[] = {"mmap_lock", "siglock", "rq_lock", "zone_lock"};
+
+struct lock_identities {
+    const struct query *query;
+    const struct table *table;
+    struct string_pool names;
+    uint32_t *name_of_wait;
+    bool filtered;
+    bool *wanted_names;
+    VECTOR(uint64_t) wanted_addresses;
+};
+
+void lock_identities_free(struct lock_identities *identities) {
+    if (!identities)
+        return;
+    string_pool_release(&identities->names);
+    free(identities->name_of_wait);
+    free(identities->wanted_names);
+    vector_release(&identities->wanted_addresses);
+    free(identities);
+}
+
+/* Names the waits from `first` on whose locks are variables of the same file as that one's. */
+static int name_variables(struct lock_identities *identities, size_t first, uint32_t file_id) {
+    const struct table *table = identities->table;
+    const struct table_file *file = &table->files.items[file_id];
+    const struct query *query = identities->query;
+    struct binary_viewer viewer = {query->viewer.uid, query->viewer.sees_all};
+    CLEANUP(symbol_file_closep) struct symbol_file *symbols = NULL;
+    CLEANUP(buffer_release) struct buffer name = {0};
+
+    if (symbol_file_open(query->services->binaries, &file->identity,
+                         table_string(table, file->path), &viewer, &symbols, NULL) < 0)
+        return 0;
+    for (size_t i = first; i < table->waits.count; i++) {
+        const struct table_wait *wait = &table->waits.items[i];
+        const struct table_frame *place = &table->frames.items[wait->symbol];
+        struct symbol_info variable;
+
+        if (wait->name || place->file != file_id ||
+            !symbol_file_lookup_data(symbols, place->offset, &variable))
+            continue;
+        buffer_truncate(&name, 0);
+        buffer_append_text(&name, variable.name);
+        if (place->offset > variable.start)
+            buffer_printf(&name, "+0x%" PRIx64, place->offset - variable.start);
+        if (name.failed || string_pool_add(&identities->names, buffer_text(&name),
+                                           &identities->name_of_wait[i]) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int name_waits(struct lock_identities *identities) {
+    const struct table *table = identities->table;
+    AUTO_FREE bool *opened = calloc(table->files.count, sizeof(*opened));
+    uint32_t id;
+    int r = 0;
+
+    identities->name_of_wait = calloc(table->waits.count, sizeof(uint32_t));
+    if (!opened || !identities->name_of_wait)
+        return -ENOMEM;
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(built_in_names); i++)
+        r = string_pool_add(&identities->names, built_in_names[i], &id);
+    for (size_t i = 0; r >= 0 && i < table->waits.count; i++) {
+        const struct table_wait *wait = &table->waits.items[i];
+        uint32_t file = table->frames.items[wait->symbol].file;
+
+        if (wait->name) {
+            r = string_pool_add(&identities->names, table_string(table, wait->name),
+                                &identities->name_of_wait[i]);
+        } else if (file && !opened[file]) {
+            opened[file] = true;
+            r = name_variables(identities, i, file);
+        }
+    }
+    return r;
+}
+
+/* A variable's name also stands for the locks inside it, which are "name+0x28". */
+static bool want_name(struct lock_identities *identities, const char *wanted) {
+    bool found = false;
+
+    for (size_t id = 1; id < string_pool_count(&identities->names); id++) {
+        const char *name = string_pool_get(&identities->names, id);
+
+        if (strcmp(name, wanted) == 0 ||
+            (text_starts_with(name, wanted) && text_starts_with(name + strlen(wanted), "+0x")))
+            found = identities->wanted_names[id] = true;
+    }
+    return found;
+}
+
+static bool parse_address(const char *text, uint64_t *address) {
+    if (text_starts_with(text, "0x"))
+        return text_parse_u64(text, 0, address) >= 0;
+    return strlen(text) >= ADDRESS_DIGITS_MIN && text_parse_u64(text, 16, address) >= 0;
+}
+
+static int refuse_name(const struct lock_identities *identities, const char *wanted,
+                       struct error *error) {
+    CLEANUP(buffer_release) struct buffer choices = {0};
+
+    for (size_t id = 1; id < string_pool_count(&identities->names); id++)
+        buffer_printf(&choices, ", %s", string_pool_get(&identities->names, id));
+    return error_set(error, -EINVAL,
+                     "unknown lock '%.200s'; give an address as -l shows it, a kernel variable, or "
+                     "one of%s",
+                     wanted, choices.failed ? "" : buffer_text(&choices) + 1);
+}
+
+static int parse_filter(struct lock_identities *identities, struct query *query) {
+    const json_object *locks = json_get(query->parameters, "locks");
+
+    identities->filtered = json_length(locks);
+    identities->wanted_names = calloc(string_pool_count(&identities->names), sizeof(bool));
+    if (!identities->wanted_names)
+        return -ENOMEM;
+    for (size_t i = 0; i < json_length(locks); i++) {
+        const char *wanted = json_text_at(locks, i);
+        uint64_t address;
+
+        if (want_name(identities, wanted))
+            continue;
+        if (parse_address(wanted, &address)) {
+            if (vector_push(&identities->wanted_addresses, address) < 0)
+                return -ENOMEM;
+        } else if (!binaries_kernel_address(query->services->binaries, wanted, &address)) {
+            return refuse_name(identities, wanted, &query->error);
+        }
+    }
+    return 0;
+}
+
+int lock_identities_new(struct query *query, const struct table *table,
+                        struct lock_identities **identities) {
+    CLEANUP(lock_identities_freep) struct lock_identities *made = calloc(1, sizeof(*made));
+    int r = -ENOMEM;
+
+    if (made) {
+        made->query = query;
+        made->table = table;
+        r = name_waits(made);
+    }
+    if (r >= 0)
+        r = parse_filter(made, query);
+    if (r < 0)
+        return r == -ENOMEM ? error_set(&query->error, r, "cannot name the locks: %m") : r;
+    *identities = TAKE_PTR(made);
+    return 0;
+}
+
+struct lock_identity lock_identity_of(const struct lock_identities *identities,
+                                      const struct table_row *row) {
+    const struct table_wait *wait = &identities->table->waits.items[row->key.wait];
+    const struct table_task *task = &identities->table->tasks.items[row->key.task];
+    bool futex = wait->type == LOCK_FUTEX || wait->type == LOCK_CONDVAR;
+    bool own = futex && task->uid == identities->query->viewer.uid && !(task->flags & TASK_PRIVATE);
+
+    return (struct lock_identity){
+        .address = own || !wait->address ? wait->address
+                                         : query_kernel_address(identities->query, wait->address),
+        .name = identities->name_of_wait[row->key.wait],
+        .pid = futex ? task->pid : 0,
+    };
+}
+
+const char *lock_identities_name(const struct lock_identities *identities, uint32_t name) {
+    return string_pool_get(&identities->names, name);
+}
+
+bool lock_identities_want(const struct lock_identities *identities, const struct table_row *row) {
+    uint64_t address;
+
+    if (!identities->filtered || identities->wanted_names[identities->name_of_wait[row->key.wait]])
+        return true;
+    if (!identities->wanted_addresses.count)
+        return false;
+    address = lock_identity_of(identities, row).address;
+    VECTOR_FOREACH (wanted, &identities->wanted_addresses)
+        if (*wanted == address)
+            return true;
+    return false;
+}

@@ -1,0 +1,28 @@
+#pragma once
+
+/* Which lock a row waited for, as far as the viewer may know, and the `locks` filter on that. */
+
+#include "daemon/query/query.h"
+#include "daemon/shard/table.h"
+
+struct lock_identities;
+
+struct lock_identity {
+    uint64_t address; /* a keyed hash, where the true one would give away somebody else's layout */
+    uint32_t name;    /* for lock_identities_name(); 0 if it has none */
+    uint32_t pid;     /* whose address it is, or 0 for the kernel's */
+};
+
+/*
+ * Borrows both. A name in `locks` that is no lock of the table's, of profd's or of the kernel's is
+ * -EINVAL. Fails through query->error.
+ */
+int lock_identities_new(struct query *query, const struct table *table,
+                        struct lock_identities **identities);
+void lock_identities_free(struct lock_identities *identities);
+DEFINE_CLEANUP(struct lock_identities *, lock_identities_free)
+
+struct lock_identity lock_identity_of(const struct lock_identities *identities,
+                                      const struct table_row *row);
+const char *lock_identities_name(const struct lock_identities *identities, uint32_t name);
+bool lock_identities_want(const struct lock_identities *identities, const struct table_row *row);
