@@ -8,8 +8,7 @@
  *     capture_send(ctx, CONTEXT, cpu, RECORD_WAIT_STACK, sizeof(*payload), CAPTURE_USER);
  *
  * Each program of an object has its own context, a constant below CAPTURE_CONTEXTS. The caller
- * checks the scope, and counts the records that could not be sent. Use another CPU's ring
- * sparingly: a sample in an NMI is lost if it finds its ring locked.
+ * checks the scope, and counts the records that could not be sent.
  */
 
 #include "bpf/ring.h"

@@ -79,8 +79,7 @@ struct record_branch {
 /* Branches, latest first, fill the rest of the payload. */
 struct sample_payload {
     __u64 period;
-    __u32 slot;   /* which event */
-    __u32 serial; /* which of the events that have had the slot */
+    __u64 slot; /* which event */
     struct record_branch branches[];
 };
 
@@ -89,5 +88,5 @@ struct exec_payload {
     __u32 pid;
     __u32 arguments_size;
     __u32 flags; /* task_fact_flags */
-    __u32 unused;
+    __u32 parent_pid;
 };

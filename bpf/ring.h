@@ -1,6 +1,12 @@
 #pragma once
 
-/* Writing to a CPU's ring. Its worker comes by on a timer, and is woken only when it matters. */
+/*
+ * Writing to a CPU's ring. Waking its worker costs more than a sample, so most records wait.
+ *
+ * A program writes only to the ring of the CPU that it runs on. A contended ring would fire the
+ * lock tracepoints with its own lock held, and their program would then wait for that lock for
+ * ever.
+ */
 
 #include "bpf/maps.h"
 #include "bpf/record.h"
@@ -12,12 +18,10 @@
 static __always_inline __u64 ring_wakeup_flags(void *ring, __u64 now_ns, bool urgent) {
     bool filling =
         bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8;
-    __u64 *last_ns;
+    __u64 interval_ns = urgent ? URGENT_WAKEUP_INTERVAL_NS : RING_QUIET_NS;
+    __u64 *last_ns = array_at(&last_wakeups, 0);
 
-    if (!filling && !urgent)
-        return BPF_RB_NO_WAKEUP;
-    last_ns = array_at(&last_wakeups, 0);
-    if (!last_ns || now_ns - *last_ns < (filling ? WAKEUP_INTERVAL_NS : URGENT_WAKEUP_INTERVAL_NS))
+    if (!last_ns || now_ns - *last_ns < (filling ? WAKEUP_INTERVAL_NS : interval_ns))
         return BPF_RB_NO_WAKEUP;
     *last_ns = now_ns;
     return BPF_RB_FORCE_WAKEUP;

@@ -63,7 +63,6 @@ static __always_inline long send_sample(struct bpf_perf_event_data *ctx, __u32 i
         return -ENOENT;
     payload->period = ctx->sample_period;
     payload->slot = index;
-    payload->serial = slot->serial;
     if (slot->flags & SAMPLER_BRANCHES) {
         long added = bpf_read_branch_records(ctx, payload->branches,
                                              RECORD_BRANCHES_MAX * sizeof(struct record_branch), 0);
@@ -138,6 +137,7 @@ int BPF_PROG(profd_exec, struct task_struct *task) {
     if (bpf_probe_read_user(record->arguments, size, (const void *)task->mm->arg_start))
         size = 0;
     record->payload.pid = task_pid(task, options);
+    record->payload.parent_pid = task_pid(task->real_parent, options);
     record->payload.arguments_size = size;
     record->payload.flags = task_is_private(task) ? FACT_PRIVATE : 0;
     size = (size + 7) & ~7ULL;
@@ -146,6 +146,19 @@ int BPF_PROG(profd_exec, struct task_struct *task) {
         ring_send_brief(bpf_get_smp_processor_id(), &record->header, RECORD_EXEC,
                         sizeof(record->payload) + size,
                         options->scope_by_pid && record->payload.flags);
+    return 0;
+}
+
+/* A CPU loses its events when it goes offline, even if it is back before the daemon looks. */
+SEC("tp_btf/cpuhp_exit")
+int BPF_PROG(profd_hotplug, unsigned int number) {
+    struct sampler_cpu *cpu = array_at(&sampler_cpus, number);
+    struct settings *options = array_at(&settings, 0);
+
+    if (cpu && options) {
+        __sync_fetch_and_add(&cpu->hotplug_steps, 1);
+        __sync_fetch_and_add(&options->hotplug_steps, 1);
+    }
     return 0;
 }
 

@@ -9,6 +9,7 @@ struct settings {
     __u32 pid_level;     /* its depth */
     __u32 scope_by_pid;
     __u64 scope_cgroup_id; /* 0: any */
+    __u64 hotplug_steps;   /* grows when any CPU is coming or going */
 };
 
 /* The bits in `scope_pids`: the kernel's PID_MAX_LIMIT. */
@@ -26,17 +27,19 @@ enum sampler_flags {
 struct sampler_slot {
     __u32 flags;
     __u32 uid;
-    __u32 serial;
-    __u32 unused;
     __u64 taken;   /* in scope, the dropped ones included */
     __u64 dropped; /* the ring had no room */
     __u64 skipped; /* the kernel did not run the program */
     /* The timer's next expiry or the event's count, after a sample in scope; otherwise 0. */
     __u64 mark;
     __u64 last_period;
-    __u64 padding;
 };
+
+/* How long a ring may stay quiet before its next record wakes the worker. */
+#define RING_QUIET_NS 1000000000ULL
 
 struct sampler_cpu {
     struct sampler_slot slots[SAMPLER_SLOTS];
+    __u64 hotplug_steps;
+    __u64 padding[7]; /* to a whole cache line */
 };

@@ -1,0 +1,190 @@
+#include "daemon/source/live/counting.h"
+
+#include <fcntl.h>
+
+#include "common/io.h"
+#include "common/log.h"
+#include "daemon/pmu/event.h"
+
+/* In the order in which the kernel gives them. */
+static const char *const quantities[] = {"count", "enabled", "running"};
+
+struct counter {
+    const struct event *event;
+    int cpu; /* -1: it follows a task */
+    int fd;
+    uint64_t last[ARRAY_SIZE(quantities)];
+};
+
+struct counting {
+    char *text;
+    struct event_list list;
+    bool by_task;
+    int cgroup_fd;
+    VECTOR(struct counter) counters;
+    struct shard *shard;
+};
+
+static int open_counter(struct counting *counting, const struct event *event,
+                        const struct event_part *part, pid_t tid, int cpu, struct error *error) {
+    bool by_cgroup = tid < 0 && counting->cgroup_fd >= 0 && !event->uncore;
+    struct perf_event_attr attr = part->attr;
+    AUTO_CLOSE int fd = -1;
+
+    attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
+    attr.inherit = tid >= 0;
+    attr.precise_ip = 0;
+    fd = event_open(event->name, &attr, by_cgroup ? counting->cgroup_fd : tid, cpu,
+                    by_cgroup ? PERF_FLAG_PID_CGROUP : 0, error);
+    if (fd < 0)
+        return fd == -ESRCH || (fd == -ENODEV && cpu > 0) ? 0 : fd;
+    if (vector_push(&counting->counters, (struct counter){.event = event, .cpu = cpu, .fd = fd}) <
+        0)
+        return error_set(error, -ENOMEM, "cannot count %s: %m", event->name);
+    fd = -1;
+    return 0;
+}
+
+static int open_on_cpu(struct counting *counting, unsigned cpu, struct error *error) {
+    int result = 0;
+
+    VECTOR_FOREACH (event, &counting->list.events)
+        VECTOR_FOREACH (part, &event->parts)
+            if (result == 0 && (event->uncore || !counting->by_task) &&
+                event_part_runs_on(part, cpu))
+                result = open_counter(counting, event, part, -1, cpu, error);
+    return result;
+}
+
+static int open_on_threads(struct counting *counting, const struct scope *scope,
+                           struct error *error) {
+    CLEANUP(vector_release) pid_vector tids = {0};
+    int result = scope_list_threads(scope, &tids, error);
+
+    VECTOR_FOREACH (tid, &tids)
+        VECTOR_FOREACH (event, &counting->list.events)
+            VECTOR_FOREACH (part, &event->parts)
+                if (result >= 0 && !event->uncore)
+                    result = open_counter(counting, event, part, *tid, -1, error);
+    return result;
+}
+
+static int parse_events(struct counting *counting, struct pmus *pmus, struct error *error) {
+    int result = event_list_parse(&counting->list, pmus, counting->text, error);
+
+    if (result < 0)
+        return result;
+    VECTOR_FOREACH (event, &counting->list.events) {
+        if (event->off_cpu)
+            return error_set(error, -EINVAL, "off-cpu cannot be counted; give it to --event");
+        for (const struct event *other = counting->list.events.items; other < event; other++)
+            if (!strcmp(other->name, event->name))
+                return error_set(error, -EINVAL, "the event %s is given twice", event->name);
+    }
+    return 0;
+}
+
+int counting_new(const char *events, struct pmus *pmus, const struct scope *scope,
+                 const struct cpu_set *online, const struct shard_config *config,
+                 struct counting **counting, struct error *error) {
+    CLEANUP(counting_freep) struct counting *made = calloc(1, sizeof(*made));
+    int result;
+
+    if (made) {
+        made->cgroup_fd = -1;
+        made->by_task = scope->pid;
+        made->text = strdup(events);
+    }
+    if (!made || !made->text)
+        return error_set(error, -ENOMEM, "cannot count events: %m");
+    if (scope->cgroup_directory) {
+        made->cgroup_fd = open(scope->cgroup_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (made->cgroup_fd < 0)
+            return error_set(error, -errno, "cannot open %s: %m", scope->cgroup_directory);
+    }
+    result = parse_events(made, pmus, error);
+    if (result >= 0 && made->by_task)
+        result = open_on_threads(made, scope, error);
+    for (unsigned cpu = 0; cpu < CPU_SET_LIMIT && result >= 0; cpu++)
+        if (cpu_set_has(online, cpu))
+            result = open_on_cpu(made, cpu, error);
+    if (result < 0)
+        return result;
+    if (shard_new(config, &made->shard) < 0)
+        return error_set(error, -ENOMEM, "cannot count events: %m");
+    shard_advance(made->shard, clock_now_ns(CLOCK_MONOTONIC));
+    *counting = TAKE_PTR(made);
+    return 0;
+}
+
+void counting_free(struct counting *counting) {
+    if (!counting)
+        return;
+    if (counting->shard)
+        counting_read(counting, true);
+    shard_free(counting->shard);
+    VECTOR_FOREACH (counter, &counting->counters)
+        close(counter->fd);
+    vector_release(&counting->counters);
+    event_list_release(&counting->list);
+    closep(&counting->cgroup_fd);
+    free(counting->text);
+    free(counting);
+}
+
+const char *counting_events(const struct counting *counting) {
+    return counting->text;
+}
+
+static void read_event(struct counting *counting, const struct event *event, uint64_t now_ns) {
+    uint64_t sums[ARRAY_SIZE(quantities)] = {0};
+
+    VECTOR_FOREACH (counter, &counting->counters) {
+        uint64_t values[ARRAY_SIZE(quantities)];
+
+        if (counter->event != event || io_read_exact(counter->fd, values, sizeof(values)) < 0)
+            continue;
+        for (size_t i = 0; i < ARRAY_SIZE(values); i++) {
+            sums[i] += values[i] - MIN(values[i], counter->last[i]);
+            counter->last[i] = MAX(values[i], counter->last[i]);
+        }
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(sums); i++) {
+        CLEANUP(buffer_release) struct buffer name = {0};
+
+        buffer_printf(&name, "%s:%s", quantities[i], event->name);
+        if (!name.failed)
+            shard_count(counting->shard, now_ns, 0, name.bytes, sums[i]);
+    }
+}
+
+void counting_read(struct counting *counting, bool flush) {
+    uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
+
+    VECTOR_FOREACH (event, &counting->list.events)
+        read_event(counting, event, now_ns);
+    if (flush)
+        shard_flush(counting->shard, now_ns, false);
+    else
+        shard_advance(counting->shard, now_ns);
+}
+
+void counting_reopen_cpu(struct counting *counting, unsigned cpu, bool online) {
+    struct error error;
+    size_t kept = 0;
+
+    /* The kernel moves an uncore counter to another CPU of its package, and it keeps counting. */
+    VECTOR_FOREACH (counter, &counting->counters)
+        if (counter->cpu == (int)cpu && counter->event->uncore && !online)
+            return;
+    counting_read(counting, false);
+    VECTOR_FOREACH (counter, &counting->counters) {
+        if (counter->cpu == (int)cpu)
+            close(counter->fd);
+        else
+            counting->counters.items[kept++] = *counter;
+    }
+    counting->counters.count = kept;
+    if (online && open_on_cpu(counting, cpu, &error) < 0)
+        log_warning("%s", error.message);
+}

@@ -1,0 +1,372 @@
+/*
+ * Starting goes from the readers to the writers: rings, then the hooks and side-band events, then
+ * the scan of /proc, and sampling last, so that whatever a sample needs is known or on its way.
+ * Stopping goes the other way, and loses nothing.
+ */
+
+#include "daemon/source/live/live.h"
+
+#include <fcntl.h>
+
+#include "common/io.h"
+#include "common/log.h"
+#include "daemon/source/live/live_private.h"
+
+#define CPU_DIRECTORY "/sys/devices/system/cpu/"
+#define UPKEEP_NS (5 * NS_PER_SECOND)
+
+/* A ring holds some tenths of a second of samples that carry their stacks. */
+#define RING_BYTES_MIN (512 * KIB)
+#define RING_BYTES_MAX (8 * MIB)
+#define RING_BYTES_PER_HZ (2 * KIB)
+#define ALL_RINGS_BYTES_MAX (128 * MIB)
+#define OFF_CPU_RATE_HZ 1000
+
+static int read_cpu_list(const char *path, struct cpu_set *cpus, struct error *error) {
+    CLEANUP(buffer_release) struct buffer text = {0};
+    struct cpu_set parsed = {0};
+    int result = io_read_file(AT_FDCWD, path, 64 * KIB, &text);
+
+    if (result >= 0)
+        result = cpu_set_parse(&parsed, buffer_text(&text));
+    if (result < 0)
+        return error_set(error, result, "cannot read %s: %m", path);
+    *cpus = parsed;
+    return 0;
+}
+
+static int wait_for_ring(struct worker *worker, uint64_t since_ns, struct error *error) {
+    struct worker_progress progress = worker_wait_round(worker, since_ns);
+
+    if (!progress.ring_bytes)
+        return error_set(error, progress.ring_error, "cannot make a BPF ring buffer: %m");
+    if (progress.ring_error)
+        log_warning_errno(progress.ring_error, "cannot resize a BPF ring buffer: %m");
+    return 0;
+}
+
+static void wake_workers(struct live *live) {
+    LIVE_FOREACH_WORKER(worker, live)
+    worker_wake(worker);
+}
+
+/* Has every worker do a round, which leaves no use of what was closed before. */
+static int synchronize(struct live *live, struct error *error) {
+    uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
+    int result = 0;
+
+    wake_workers(live);
+    LIVE_FOREACH_WORKER(worker, live)
+    result = wait_for_ring(worker, now_ns, error) ?: result;
+    sampling_reclaim(&live->collection.sampling, now_ns);
+    return result;
+}
+
+static int drain_workers(struct live *live, uint64_t deadline_ns) {
+    uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
+    uint64_t asked_ns = live->collection.drain_ns;
+    bool complete = true;
+
+    while (asked_ns < now_ns &&
+           !atomic_compare_exchange_weak(&live->collection.drain_ns, &asked_ns, now_ns))
+        continue;
+    wake_workers(live);
+    LIVE_FOREACH_WORKER(worker, live)
+    complete &= worker_wait_drained(worker, now_ns, deadline_ns);
+    return complete ? 0 : -ETIMEDOUT;
+}
+
+static size_t choose_ring_bytes(const struct live *live, uint64_t rate_hz) {
+    size_t size = RING_BYTES_MIN;
+    size_t workers = 0;
+
+    LIVE_FOREACH_WORKER(worker, live)
+    workers++;
+    while (size < rate_hz * RING_BYTES_PER_HZ && size < RING_BYTES_MAX &&
+           2 * size * workers <= ALL_RINGS_BYTES_MAX)
+        size *= 2;
+    return size;
+}
+
+/* For the events that are open or about to be. The workers follow in their next round. */
+static void fit_rings(struct live *live, bool off_cpu) {
+    uint64_t rate_hz = sampling_rate_hz(&live->collection.sampling);
+
+    live->collection.ring_bytes =
+        choose_ring_bytes(live, rate_hz + (off_cpu ? OFF_CPU_RATE_HZ : 0));
+}
+
+static int start_cpu(struct live *live, unsigned cpu, struct error *error) {
+    int result = sideband_add_cpu(live->collection.sideband, cpu, error);
+    struct worker *worker;
+
+    if (result >= 0 && !live->cpus[cpu].worker) {
+        result = worker_new(&live->collection, cpu, result, &worker);
+        if (result < 0)
+            return error_set(error, result, "cannot start the worker for CPU %u: %m", cpu);
+        live->cpus[cpu].worker = worker;
+    }
+    if (result >= 0)
+        result = sideband_listen(live->collection.sideband, cpu, error);
+    return result == -ENODEV ? 0 : result;
+}
+
+static int start_cpus(struct live *live, struct error *error) {
+    struct cpu_set *online = &live->collection.sampling.cpus;
+    struct cpu_set present;
+    int result = read_cpu_list(CPU_DIRECTORY "online", online, error)
+                     ?: read_cpu_list(CPU_DIRECTORY "present", &present, error);
+
+    /* Inherited events cannot be added to later, so they cover the CPUs that may come online. */
+    for (unsigned cpu = 0; cpu < live->collection.programs.cpu_count && result >= 0; cpu++) {
+        if (cpu_set_has(online, cpu))
+            result = start_cpu(live, cpu, error);
+        else if (live->scope.pid && cpu_set_has(&present, cpu))
+            result = sideband_add_cpu(live->collection.sideband, cpu, error);
+    }
+    return result < 0 ? result : synchronize(live, error);
+}
+
+static int follow_cpu(struct live *live, unsigned cpu, struct error *error) {
+    bool online = cpu_set_has(&live->collection.sampling.cpus, cpu);
+    int result = 0;
+
+    if (online) {
+        result = start_cpu(live, cpu, error) ?: wait_for_ring(live->cpus[cpu].worker, 1, error);
+        /* Programs may have started there while nothing listened. */
+        if (!live->scope.pid)
+            processes_note_loss(live->collection.shard.processes, clock_now_ns(CLOCK_MONOTONIC));
+    }
+    if (live->counting)
+        counting_reopen_cpu(live->counting, cpu, online);
+    result = result ?: sampling_reopen_cpu(&live->collection.sampling, cpu, error);
+    return result == -ENODEV ? 0 : result;
+}
+
+/* A CPU that is still on its way takes more steps, and is then looked at again. */
+static void follow_hotplug(struct live *live) {
+    const struct programs *programs = &live->collection.programs;
+    uint64_t steps = __atomic_load_n(&programs->settings->hotplug_steps, __ATOMIC_ACQUIRE);
+    struct error *problem = &live->cpu_problem;
+    struct error error;
+
+    if (steps == live->hotplug_steps && !*problem->message)
+        return;
+    live->hotplug_steps = steps;
+    *problem->message = '\0';
+    for (unsigned cpu = 0; cpu < programs->cpu_count; cpu++) {
+        steps = __atomic_load_n(&programs->cpus[cpu].hotplug_steps, __ATOMIC_ACQUIRE);
+        if (steps == live->cpus[cpu].hotplug_steps)
+            continue;
+        if (read_cpu_list(CPU_DIRECTORY "online", &live->collection.sampling.cpus, &error) < 0 ||
+            follow_cpu(live, cpu, &error) < 0) {
+            error_format(problem, 0, "CPU %u is not sampled: %s", cpu, error.message);
+            log_warning("%s", problem->message);
+        } else {
+            live->cpus[cpu].hotplug_steps = steps;
+        }
+    }
+}
+
+static bool counts_same(const struct counting *counting, const char *events) {
+    return counting && events ? !strcmp(counting_events(counting), events) : !counting && !events;
+}
+
+static int apply_settings(struct live *live, const struct live_settings *settings,
+                          struct pmus *pmus, struct error *error) {
+    struct live_session_request request = {.events = settings->events,
+                                           .frequency_hz = settings->frequency_hz};
+    bool recount = !counts_same(live->counting, settings->counted_events);
+    CLEANUP(sampling_change_release) struct sampling_change change = {0};
+    CLEANUP(counting_freep) struct counting *counting = NULL;
+    struct collection *collection = &live->collection;
+    int result = sampling_prepare(&collection->sampling, &request, pmus, &change, error);
+
+    if (result >= 0 && recount && settings->counted_events)
+        result = counting_new(settings->counted_events, pmus, &live->scope,
+                              &collection->sampling.cpus, &collection->shard, &counting, error);
+    if (result < 0)
+        return result;
+
+    fit_rings(live, change.off_cpu);
+    synchronize(live, NULL);
+    result = waits_configure(collection->waits, settings->locks, change.off_cpu, error);
+    if (result < 0)
+        return result;
+    sampling_commit(&change);
+    if (recount) {
+        counting_free(live->counting);
+        live->counting = TAKE_PTR(counting);
+    }
+    live->fell_back = change.fell_back;
+    live->off_cpu = change.off_cpu;
+    live->off_cpu_first = change.off_cpu_first;
+    return 0;
+}
+
+int live_reconfigure(struct live *live, const struct live_settings *settings, struct pmus *pmus,
+                     struct error *error) {
+    int result;
+
+    LOCK_SCOPE(&live->mutex);
+    result = apply_settings(live, settings, pmus, error);
+    fit_rings(live, live->off_cpu);
+    synchronize(live, NULL);
+    return result;
+}
+
+static int share_maps(struct bpf_object *object, void *programs) {
+    return programs_share_maps(programs, object);
+}
+
+static int make_collection(struct live *live, struct error *error) {
+    struct collection *collection = &live->collection;
+    struct programs *programs = &collection->programs;
+    struct waits_config waits = {collection->shard.binaries, share_maps, programs};
+    int result = programs_load(programs, live->scope.pid, live->scope.cgroup_id, error);
+
+    if (result < 0)
+        return result;
+    collection->sampling.programs = programs;
+    collection->ring_bytes = RING_BYTES_MIN;
+    live->cpus = calloc(programs->cpu_count, sizeof(*live->cpus));
+    if (!live->cpus || waits_new(&waits, &collection->waits) < 0 ||
+        publisher_new(&programs->tables, &collection->publisher) < 0 ||
+        sideband_new(collection->shard.processes, collection->shard.binaries, programs->cpu_count,
+                     live->scope.pid, &collection->sideband) < 0)
+        return error_set(error, -ENOMEM, "cannot start collecting: %m");
+    return 0;
+}
+
+int live_new(const struct live_config *config, struct pmus *pmus, struct live **live,
+             struct error *error) {
+    CLEANUP(live_freep) struct live *made = calloc(1, sizeof(*made));
+    struct process_scope scanned = {.pid = config->pid, .cgroup = config->cgroup};
+    struct collection *collection;
+    int result;
+
+    if (!made)
+        return error_set(error, -ENOMEM, "cannot start collecting: %m");
+    pthread_mutex_init(&made->mutex, NULL);
+    collection = &made->collection;
+    collection->shard = config->shard;
+
+    result = scope_init(&made->scope, config->pid, config->cgroup, error);
+    if (result >= 0)
+        result = make_collection(made, error);
+    if (result >= 0)
+        result = programs_attach_hooks(&collection->programs, error);
+    if (result >= 0)
+        result = start_cpus(made, error);
+    if (result >= 0)
+        result =
+            scope_adopt_tasks(&made->scope, &collection->programs, collection->sideband, error);
+    if (result >= 0)
+        result = processes_scan(config->shard.processes, &scanned, error);
+    if (result >= 0)
+        result = apply_settings(made, &config->settings, pmus, error);
+    if (result < 0)
+        return result;
+    if (made->fell_back)
+        log_info("this machine cannot count cycles, so cpu-clock is sampled instead");
+    *live = TAKE_PTR(made);
+    return 0;
+}
+
+void live_free(struct live *live) {
+    struct collection *collection;
+
+    if (!live)
+        return;
+    collection = &live->collection;
+    while (collection->sampling.open.count)
+        sampling_close_session(&collection->sampling,
+                               collection->sampling.open.items[0]->description.session);
+    if (collection->waits)
+        waits_configure(collection->waits, false, false, NULL);
+    counting_free(live->counting);
+    if (live->cpus) {
+        /* Lets the files that the last samples need finish loading. */
+        drain_workers(live, clock_now_ns(CLOCK_MONOTONIC) + 2 * NS_PER_SECOND);
+        LIVE_FOREACH_WORKER(worker, live)
+        worker_stop(worker);
+        LIVE_FOREACH_WORKER(worker, live)
+        worker_free(worker);
+    }
+    waits_free(collection->waits);
+    sampling_release(&collection->sampling);
+    sideband_free(collection->sideband);
+    publisher_free(collection->publisher);
+    programs_release(&collection->programs);
+    scope_release(&live->scope);
+    pthread_mutex_destroy(&live->mutex);
+    free(live->cpus);
+    free(live);
+}
+
+int live_drain(struct live *live, uint64_t deadline_ns) {
+    /* Whoever holds it may be waiting for workers; the counts are then at most a tick old. */
+    if (pthread_mutex_trylock(&live->mutex) == 0) {
+        if (live->counting)
+            counting_read(live->counting, true);
+        pthread_mutex_unlock(&live->mutex);
+    }
+    return drain_workers(live, deadline_ns);
+}
+
+static void do_upkeep(struct live *live, uint64_t now_ns) {
+    struct collection *collection = &live->collection;
+    uint64_t needed_ns = now_ns;
+    uint64_t round_ns = now_ns;
+
+    LIVE_FOREACH_WORKER(worker, live) {
+        struct worker_progress progress = worker_progress(worker);
+
+        needed_ns = MIN(needed_ns, progress.needed_ns);
+        round_ns = MIN(round_ns, progress.round_ns);
+    }
+    sideband_drain(collection->sideband, now_ns);
+    /* A sample is stamped a moment before it is in its ring. */
+    processes_expire(collection->shard.processes, needed_ns - MIN(needed_ns, NS_PER_SECOND));
+    publisher_expire(collection->publisher, now_ns);
+    sampling_reclaim(&collection->sampling, round_ns);
+    sampling_follow_limit(&collection->sampling);
+}
+
+void live_tick(struct live *live) {
+    uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
+
+    if (pthread_mutex_trylock(&live->mutex) != 0)
+        return;
+    follow_hotplug(live);
+    if (live->counting)
+        counting_read(live->counting, false);
+    if (now_ns >= live->next_upkeep_ns) {
+        live->next_upkeep_ns = now_ns + UPKEEP_NS;
+        do_upkeep(live, now_ns);
+    }
+    pthread_mutex_unlock(&live->mutex);
+}
+
+int live_session_start(struct live *live, const struct live_session_request *request,
+                       struct pmus *pmus, struct error *error) {
+    LOCK_SCOPE(&live->mutex);
+    CLEANUP(sampling_change_release) struct sampling_change change = {0};
+    int result;
+
+    synchronize(live, NULL);
+    result = sampling_prepare(&live->collection.sampling, request, pmus, &change, error);
+    if (result < 0)
+        return result;
+    fit_rings(live, live->off_cpu);
+    synchronize(live, NULL);
+    sampling_commit(&change);
+    return 0;
+}
+
+void live_session_stop(struct live *live, uint32_t id) {
+    LOCK_SCOPE(&live->mutex);
+    sampling_close_session(&live->collection.sampling, id);
+    fit_rings(live, live->off_cpu);
+    wake_workers(live);
+}

@@ -1,0 +1,196 @@
+#include "daemon/source/live/programs.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <linux/capability.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "bpf/sampler.skel.h"
+#include "common/log.h"
+#include "common/text.h"
+
+#define KERNEL_BTF_PATH "/sys/kernel/btf/vmlinux"
+
+/* Room for the rows of node, Python and some twenty libraries; larger machines run more. */
+#define ROWS_BASE (1280 * 1024)
+#define ROWS_PER_CPU (16 * 1024)
+#define MAPPINGS_BASE (8 * 1024)
+#define MAPPINGS_PER_CPU 512
+
+static const char *const shared_maps[] = {
+    "settings",    "scope_pids",  "unwind_buckets", "unwind_mappings",
+    "unwind_rows", "rule_caches", "last_wakeups",   "rings",
+};
+
+static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments) {
+    AUTO_FREE char *text = NULL;
+
+    if (level == LIBBPF_DEBUG || vasprintf(&text, format, arguments) < 0)
+        return 0;
+    /* A verifier's log gives its verdict at the end. */
+    log_debug("%s", text_trim(text + (strlen(text) > 900 ? strlen(text) - 900 : 0)));
+    return 0;
+}
+
+static int check_capabilities(struct error *error) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {0};
+    bool lacks_perfmon;
+    bool lacks_bpf;
+
+    if (syscall(SYS_capget, &header, sets) < 0 || sets[0].effective & CAP_TO_MASK(CAP_SYS_ADMIN))
+        return 0;
+    lacks_bpf = !(sets[1].effective & CAP_TO_MASK(CAP_BPF));
+    lacks_perfmon = !(sets[1].effective & CAP_TO_MASK(CAP_PERFMON));
+    if (!lacks_bpf && !lacks_perfmon)
+        return 0;
+    return error_set(error, -EPERM,
+                     "sampling needs %s%s%s, which this process lacks: run profd as root, or grant "
+                     "it with AmbientCapabilities= (reading a recording with --input needs none)",
+                     lacks_bpf ? "CAP_BPF" : "", lacks_bpf && lacks_perfmon ? " and " : "",
+                     lacks_perfmon ? "CAP_PERFMON" : "");
+}
+
+static int explain_load_failure(int code, struct error *error) {
+    const char *advice = "profd needs Linux 6.1 or later with CONFIG_BPF_EVENTS=y; "
+                         "PROFD_DEBUG=1 shows the verifier's words";
+
+    if (code == -EPERM)
+        advice = "CAP_BPF and CAP_PERFMON count only in the initial user namespace, and seccomp, "
+                 "a security module or kernel lockdown may forbid bpf(2)";
+    else if (code == -ENOSYS)
+        advice = "the kernel lacks CONFIG_BPF_SYSCALL=y, or seccomp forbids bpf(2)";
+    else if (code == -ENOMEM)
+        advice = "its maps count against the cgroup's memory limit (MemoryMax=)";
+    return error_set(error, code, "cannot load the BPF sampler: %m; %s", advice);
+}
+
+static void *map_memory(struct programs *programs, const struct bpf_map *map) {
+    size_t size = (size_t)bpf_map__max_entries(map) * bpf_map__value_size(map);
+    void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+
+    if (address == MAP_FAILED)
+        return NULL;
+    programs->mapped[programs->mapped_count].address = address;
+    programs->mapped[programs->mapped_count++].size = size;
+    programs->map_bytes += size;
+    return address;
+}
+
+static int map_all(struct programs *programs, struct error *error) {
+    const struct sampler_bpf *skeleton = programs->skeleton;
+
+    programs->settings = map_memory(programs, skeleton->maps.settings);
+    programs->cpus = map_memory(programs, skeleton->maps.sampler_cpus);
+    programs->scope_pids = map_memory(programs, skeleton->maps.scope_pids);
+    programs->tables.buckets = map_memory(programs, skeleton->maps.unwind_buckets);
+    programs->tables.mappings = map_memory(programs, skeleton->maps.unwind_mappings);
+    programs->tables.rows = map_memory(programs, skeleton->maps.unwind_rows);
+    if (programs->mapped_count < ARRAY_SIZE(programs->mapped))
+        return error_set(error, -errno, "cannot map the BPF sampler's tables: %m");
+    return 0;
+}
+
+static void choose_sizes(struct programs *programs, bool scope_by_pid) {
+    unsigned online = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    struct sampler_bpf *skeleton = programs->skeleton;
+
+    programs->tables.row_capacity = ROWS_BASE + ROWS_PER_CPU * online;
+    programs->tables.mapping_capacity = MAPPINGS_BASE + MAPPINGS_PER_CPU * online;
+    bpf_map__set_max_entries(skeleton->maps.rings, programs->cpu_count);
+    bpf_map__set_max_entries(skeleton->maps.sampler_cpus, programs->cpu_count);
+    bpf_map__set_max_entries(skeleton->maps.scope_pids, scope_by_pid ? SCOPE_PID_LIMIT / 64 : 1);
+    bpf_map__set_max_entries(skeleton->maps.unwind_buckets, PUBLISHED_BUCKETS);
+    bpf_map__set_max_entries(skeleton->maps.unwind_mappings, programs->tables.mapping_capacity);
+    bpf_map__set_max_entries(skeleton->maps.unwind_rows, programs->tables.row_capacity);
+    bpf_program__set_autoload(skeleton->progs.profd_fork, scope_by_pid);
+}
+
+int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_cgroup_id,
+                  struct error *error) {
+    struct bpf_test_run_opts run = {.sz = sizeof(run)};
+    int result = check_capabilities(error);
+
+    if (result < 0)
+        return result;
+    if (access(KERNEL_BTF_PATH, R_OK) < 0)
+        return error_set(error, -errno,
+                         "cannot read the kernel's BTF, " KERNEL_BTF_PATH ": %m; mount sysfs, or "
+                         "boot a kernel built with CONFIG_DEBUG_INFO_BTF=y");
+    libbpf_set_print(log_libbpf);
+    result = libbpf_num_possible_cpus();
+    if (result < 0)
+        return error_set(error, result, "cannot read /sys/devices/system/cpu/possible: %m");
+    programs->cpu_count = result;
+
+    programs->skeleton = sampler_bpf__open();
+    if (!programs->skeleton)
+        return explain_load_failure(-errno, error);
+    choose_sizes(programs, scope_by_pid);
+    result = sampler_bpf__load(programs->skeleton);
+    if (result < 0)
+        return explain_load_failure(result, error);
+    result = map_all(programs, error);
+    if (result < 0)
+        return result;
+
+    programs->settings->scope_by_pid = scope_by_pid;
+    programs->settings->scope_cgroup_id = scope_cgroup_id;
+    result = bpf_prog_test_run_opts(bpf_program__fd(programs->skeleton->progs.profd_locate), &run);
+    return result < 0 ? error_set(error, result, "cannot find profd's pid namespace: %m") : 0;
+}
+
+void programs_release(struct programs *programs) {
+    for (size_t i = 0; i < programs->mapped_count; i++)
+        munmap(programs->mapped[i].address, programs->mapped[i].size);
+    sampler_bpf__destroy(programs->skeleton);
+    *programs = (struct programs){0};
+}
+
+int programs_attach_hooks(struct programs *programs, struct error *error) {
+    int result = sampler_bpf__attach(programs->skeleton);
+
+    if (result < 0)
+        return error_set(error, result,
+                         "cannot attach to the tracepoints sched_process_fork, sched_process_exec "
+                         "and cpuhp_exit: %m; the kernel needs CONFIG_BPF_EVENTS=y");
+    return 0;
+}
+
+/* Not through libbpf's own attach, which would enable the event at once. */
+int programs_attach_event(const struct programs *programs, int event_fd, unsigned slot) {
+    struct bpf_link_create_opts options;
+
+    memset(&options, 0, sizeof(options));
+    options.sz = sizeof(options);
+    options.perf_event.bpf_cookie = slot;
+    return bpf_link_create(bpf_program__fd(programs->skeleton->progs.profd_sample), event_fd,
+                           BPF_PERF_EVENT, &options);
+}
+
+int programs_set_ring(const struct programs *programs, unsigned cpu, int ring_fd) {
+    return bpf_map_update_elem(bpf_map__fd(programs->skeleton->maps.rings), &cpu, &ring_fd,
+                               BPF_ANY);
+}
+
+int programs_share_maps(const struct programs *programs, struct bpf_object *object) {
+    for (size_t i = 0; i < ARRAY_SIZE(shared_maps); i++) {
+        struct bpf_map *theirs = bpf_object__find_map_by_name(object, shared_maps[i]);
+        int fd = bpf_object__find_map_fd_by_name(programs->skeleton->obj, shared_maps[i]);
+        int result = theirs ? bpf_map__reuse_fd(theirs, fd) : 0;
+
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+uint64_t programs_run_time_ns(const struct programs *programs) {
+    struct bpf_prog_info info;
+    __u32 size = sizeof(info);
+
+    memset(&info, 0, sizeof(info));
+    bpf_obj_get_info_by_fd(bpf_program__fd(programs->skeleton->progs.profd_sample), &info, &size);
+    return info.run_time_ns;
+}

@@ -1,0 +1,42 @@
+#pragma once
+
+/* The sampler's BPF object: its programs, and its maps as mapped memory. */
+
+#include "bpf/sampler.h"
+#include "common/error.h"
+#include "daemon/unwind/publisher.h"
+
+struct bpf_link;
+struct bpf_object;
+
+struct programs {
+    struct sampler_bpf *skeleton;
+    unsigned cpu_count; /* the possible ones */
+    struct settings *settings;
+    struct sampler_cpu *cpus;
+    __u64 *scope_pids;
+    struct publisher_tables tables;
+    size_t map_bytes;
+    struct {
+        void *address;
+        size_t size;
+    } mapped[6];
+    size_t mapped_count;
+};
+
+/* Fills a zeroed `programs`, which must be released even after a failure. Attaches nothing. */
+int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_cgroup_id,
+                  struct error *error);
+void programs_release(struct programs *programs);
+
+/* Starts to follow forks, execs and CPU hotplug. */
+int programs_attach_hooks(struct programs *programs, struct error *error);
+/* Runs the sampler on a perf event, for as long as the descriptor returned is open. */
+int programs_attach_event(const struct programs *programs, int event_fd, unsigned slot);
+/* Makes `ring_fd` the CPU's ring. When this returns, nothing writes to the one before. */
+int programs_set_ring(const struct programs *programs, unsigned cpu, int ring_fd);
+/* Gives another object, not yet loaded, the maps of bpf/maps.h. */
+int programs_share_maps(const struct programs *programs, struct bpf_object *object);
+
+/* Nanoseconds that the sampler has run while kernel.bpf_stats_enabled was set. */
+uint64_t programs_run_time_ns(const struct programs *programs);

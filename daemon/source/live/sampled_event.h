@@ -1,0 +1,48 @@
+#pragma once
+
+/* One sampled event, opened on each CPU with the BPF sampler attached. */
+
+#include "daemon/pmu/event.h"
+#include "daemon/shard/sample.h"
+#include "daemon/source/live/programs.h"
+
+/* Workers read `description` and call sampled_event_cpu_ns(); the rest is its owner's. */
+struct sampled_event {
+    struct sample_event description;
+    struct event_list parsed; /* of one event */
+    uint64_t period;          /* 0: by frequency */
+    uint64_t requested_hz;
+    _Atomic uint64_t frequency_hz; /* what the kernel allows of that */
+    bool restricted;
+    uid_t uid;
+    unsigned slot;
+    uint64_t closed_ns;
+    const struct programs *programs;
+    struct {
+        int event_fd;
+        int link_fd;
+    } cpus[];
+};
+
+/* Takes `event` over, leaving it zeroed. Opens nothing. NULL without memory. */
+struct sampled_event *sampled_event_new(const struct programs *programs, struct event *event,
+                                        uint64_t default_hz);
+void sampled_event_free(struct sampled_event *event);
+DEFINE_CLEANUP(struct sampled_event *, sampled_event_free)
+
+bool sampled_event_equal(const struct sampled_event *a, const struct sampled_event *b);
+/* Samples a second on a busy CPU. For a fixed period of anything but time, it is a guess. */
+uint64_t sampled_event_rate_hz(const struct sampled_event *event);
+/* The CPU time that a sample stands for, or 0. */
+uint64_t sampled_event_cpu_ns(const struct sampled_event *event, uint64_t period);
+
+/* Keeps to the kernel's limit, at once on the CPUs that are open. */
+void sampled_event_limit_rate(struct sampled_event *event, uint64_t limit_hz);
+/* Opens it disabled, if it runs on that CPU at all. */
+int sampled_event_open(struct sampled_event *event, unsigned cpu, struct error *error);
+void sampled_event_enable(struct sampled_event *event, unsigned cpu);
+void sampled_event_close(struct sampled_event *event, unsigned cpu);
+
+/* The share of the time for which it has had a hardware counter. */
+double sampled_event_running_share(const struct sampled_event *event);
+unsigned sampled_event_cpu_count(const struct sampled_event *event);

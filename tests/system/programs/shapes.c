@@ -1,0 +1,174 @@
+/*
+ * Spends CPU time under stacks that are hard to unwind. Built without frame pointers.
+ *
+ *     shapes SHAPE MILLISECONDS [DEPTH]
+ *
+ * The process takes the shape's name, and has run_SHAPE() on its stack all along.
+ */
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEPT __attribute__((noinline))
+/* Keeps the call before it from becoming a jump. */
+#define RETURN_HERE() __asm__ volatile("" ::: "memory")
+
+static long budget_ms;
+static int depth;
+
+static int time_is_left(void) {
+    struct timespec used;
+
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return used.tv_sec * 1000 + used.tv_nsec / 1000000 < budget_ms;
+}
+
+KEPT void spin(void) {
+    while (time_is_left())
+        for (volatile int i = 0; i < 1000000; i++)
+            continue;
+}
+
+KEPT void descend(int levels) {
+    if (levels > 1)
+        descend(levels - 1);
+    else
+        spin();
+    RETURN_HERE();
+}
+
+KEPT void run_deep(void) {
+    descend(depth);
+    RETURN_HERE();
+}
+
+/* Most of the frame is never touched, so its pages cannot be read. */
+KEPT void run_large(void) {
+    char unused[90 * 1024];
+
+    __asm__ volatile("" : : "r"(unused));
+    spin();
+    RETURN_HERE();
+}
+
+/* With both, gcc finds the caller's frame through a pointer that it saves. */
+KEPT void run_realigned(void) {
+    _Alignas(64) char aligned[64];
+    char sized[budget_ms % 64 + 1];
+
+    __asm__ volatile("" : : "r"(aligned), "r"(sized));
+    spin();
+    RETURN_HERE();
+}
+
+KEPT void handle_signal(int number) {
+    spin();
+    _exit(number != SIGILL);
+}
+
+/* It is interrupted at its first byte, so the byte before belongs to another function. */
+KEPT void trap_at_entry(void) {
+    __asm__ volatile("ud2");
+}
+
+KEPT void run_signal(void) {
+    signal(SIGILL, handle_signal);
+    trap_at_entry();
+    RETURN_HERE();
+}
+
+KEPT __attribute__((noreturn)) void never_return(void) {
+    spin();
+    _exit(0);
+}
+
+KEPT void run_noreturn(void) {
+    never_return();
+}
+
+KEPT void run_vfork(void) {
+    while (time_is_left()) {
+        pid_t child = vfork(); /* NOLINT: vfork is what is being tested */
+
+        if (child == 0)
+            _exit(0);
+        waitpid(child, NULL, 0);
+    }
+}
+
+KEPT void run_plt(void) {
+    while (time_is_left())
+        for (int i = 0; i < 1000000; i++)
+            pthread_testcancel();
+}
+
+KEPT void run_vdso(void) {
+    struct timespec now;
+
+    while (time_is_left())
+        for (int i = 0; i < 100000; i++)
+            clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+}
+
+/* Code with no rows, which keeps a frame pointer as JIT compilers do. */
+KEPT void run_jit(void) {
+    static const unsigned char code[] = {
+        0x55,             /* push %rbp */
+        0x48, 0x89, 0xe5, /* mov %rsp,%rbp */
+        0xff, 0xd7,       /* call *%rdi */
+        0x5d,             /* pop %rbp */
+        0xc3,             /* ret */
+    };
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    memcpy(page, code, sizeof(code));
+    mprotect(page, 4096, PROT_READ | PROT_EXEC);
+    ((void (*)(void (*)(void)))page)(spin);
+    RETURN_HERE();
+}
+
+KEPT void *run_thread(void *unused) {
+    spin();
+    return unused;
+}
+
+static void start_thread(void) {
+    pthread_t thread;
+
+    pthread_create(&thread, NULL, run_thread, NULL);
+    pthread_join(thread, NULL);
+}
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} shapes[] = {
+    {"deep", run_deep},           {"too_deep", run_deep},
+    {"large", run_large},         {"signal", run_signal},
+    {"realigned", run_realigned}, {"noreturn", run_noreturn},
+    {"vfork", run_vfork},         {"plt", run_plt},
+    {"vdso", run_vdso},           {"jit", run_jit},
+    {"thread", start_thread},
+};
+
+int main(int argc, char **argv) {
+    for (size_t i = 0; argc >= 3 && i < sizeof(shapes) / sizeof(*shapes); i++) {
+        if (strcmp(argv[1], shapes[i].name) == 0) {
+            budget_ms = strtol(argv[2], NULL, 10);
+            depth = argc > 3 ? (int)strtol(argv[3], NULL, 10) : 1;
+            prctl(PR_SET_NAME, argv[1]);
+            shapes[i].run();
+            return 0;
+        }
+    }
+    fputs("usage: shapes SHAPE MILLISECONDS [DEPTH]\n", stderr);
+    return 2;
+}
