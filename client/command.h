@@ -32,6 +32,9 @@ struct client {
     bool json;
     struct output output;
     struct connection *connection; /* NULL until the first call */
+    /* If set, runs in place of the progress display and warnings. A negative errno ends a call. */
+    int (*waiting)(void *userdata);
+    void *waiting_userdata;
     struct error error;
     bool bad_usage;  /* makes a failure exit with 2 */
     int exit_status; /* of a run that returns 0 */
@@ -65,6 +68,8 @@ int client_call(struct client *client, const char *method, json_object *paramete
 /* The same against another recording, as for `diff --base FILE`. */
 int client_call_recording(struct client *client, const char *path, const char *method,
                           json_object *parameters, json_object **reply);
+/* Turns the settings' --since and --until into parameters, as of now. main() does it once. */
+int client_resolve_span(struct client *client);
 /* Drops the connection, so that the next call makes a new one. */
 void client_disconnect(struct client *client);
 

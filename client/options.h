@@ -34,7 +34,7 @@ struct option_spec {
     const char *key;  /* the member that it sets */
     const char *help; /* NULL hides the option, as for a second spelling */
     bool local;
-    bool optional; /* the argument may be left out, which stores the first choice */
+    bool optional; /* the argument may be left out, and `parse` then gets NULL */
     /*
      * The value at `position`, or NULL past the last. Offered by help and completion. Unless there
      * is a `parse`, anything else is refused, and the value is stored as it is spelled here.

@@ -6,6 +6,7 @@
  * those that come from a frame. One thread uses it.
  */
 
+#include "common/buffer.h"
 #include "common/sort_key.h"
 #include "daemon/query/names.h"
 

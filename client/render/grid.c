@@ -1,0 +1,118 @@
+#include "client/render/grid.h"
+
+#include <stdarg.h>
+
+#include "client/render/format.h"
+#include "common/cleanup.h"
+#include "common/text.h"
+
+/* A longer cell pushes its own row out of line, instead of every row off the screen. */
+#define COLUMN_WIDTH_LIMIT 80
+
+void grid_add_column(struct grid *grid, const char *title, enum grid_align align) {
+    if (vector_push(&grid->columns, (struct grid_column){title, align, display_width(title)}) < 0)
+        grid->failed = true;
+}
+
+void grid_add_cell(struct grid *grid, enum colour colour, const char *format, ...) {
+    struct grid_cell cell = {.start = grid->text.size, .colour = colour};
+    AUTO_FREE char *text = NULL;
+    struct grid_column *column;
+    va_list arguments;
+    size_t width;
+
+    va_start(arguments, format);
+    if (vasprintf(&text, format, arguments) < 0)
+        text = NULL;
+    va_end(arguments);
+    if (text) {
+        text_append_printable(&grid->text, text);
+        buffer_append_byte(&grid->text, 0);
+    }
+    if (!text || grid->text.failed || !grid->columns.count || vector_push(&grid->cells, cell) < 0) {
+        grid->failed = true;
+        return;
+    }
+    column = &grid->columns.items[(grid->cells.count - 1) % grid->columns.count];
+    width = display_width(grid->text.bytes + cell.start);
+    column->width = MAX(column->width, MIN(width, COLUMN_WIDTH_LIMIT));
+}
+
+static void print_separated(const struct grid *grid, size_t column, const char *text,
+                            struct output *output) {
+    const char *found;
+
+    /* The user's own separator may be a control code: a tab. */
+    if (column)
+        fputs(grid->separator, output->file);
+    while (*grid->separator && (found = strstr(text, grid->separator))) {
+        output_text(output, COLOUR_NONE, "%.*s.", (int)(found - text), text);
+        text = found + strlen(grid->separator);
+    }
+    output_text(output, COLOUR_NONE, "%s", text);
+}
+
+static void print_cell(const struct grid *grid, size_t position, const char *text,
+                       enum colour colour, struct output *output) {
+    const struct grid_column *column = &grid->columns.items[position];
+    int padding = (int)(column->width - MIN(display_width(text), column->width));
+    bool last = position + 1 == grid->columns.count;
+
+    if (grid->separator) {
+        print_separated(grid, position, text, output);
+        return;
+    }
+    fprintf(output->file, "%*s", (position ? 2 : 0) + (column->align == GRID_RIGHT ? padding : 0),
+            "");
+    output_text(output, colour, "%s", text);
+    if (column->align == GRID_LEFT && !last)
+        fprintf(output->file, "%*s", padding, "");
+}
+
+int grid_print_heading(const struct grid *grid, struct output *output) {
+    if (grid->failed)
+        return -ENOMEM;
+
+    fputs("# ", output->file);
+    for (size_t i = 0; i < grid->columns.count; i++)
+        print_cell(grid, i, grid->columns.items[i].title, COLOUR_BOLD, output);
+    output_newline(output);
+    if (grid->separator)
+        return 0;
+
+    fputc('#', output->file);
+    for (size_t i = 0; i < grid->columns.count; i++) {
+        fputs(i ? "  " : " ", output->file);
+        for (size_t dot = 0; dot < grid->columns.items[i].width; dot++)
+            fputc('.', output->file);
+    }
+    fputs("\n#\n", output->file);
+    return 0;
+}
+
+void grid_print_row(const struct grid *grid, size_t row, struct output *output) {
+    size_t first = row * grid->columns.count;
+
+    if (!grid->separator)
+        fputs("  ", output->file);
+    for (size_t i = 0; i < grid->columns.count && first + i < grid->cells.count; i++) {
+        const struct grid_cell *cell = &grid->cells.items[first + i];
+
+        print_cell(grid, i, grid->text.bytes + cell->start, cell->colour, output);
+    }
+    output_newline(output);
+}
+
+int grid_print(const struct grid *grid, struct output *output) {
+    int r = grid_print_heading(grid, output);
+
+    for (size_t row = 0; r == 0 && row * grid->columns.count < grid->cells.count; row++)
+        grid_print_row(grid, row, output);
+    return r;
+}
+
+void grid_release(struct grid *grid) {
+    vector_release(&grid->columns);
+    vector_release(&grid->cells);
+    buffer_release(&grid->text);
+}

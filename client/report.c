@@ -1,0 +1,146 @@
+#include "client/report.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "client/render/entry.h"
+#include "client/render/format.h"
+#include "client/render/header.h"
+#include "client/render/tree.h"
+
+static const char *graph_choice(size_t position) {
+    static const char *const orders[] = {"caller", "callee", "none"};
+
+    return position < ARRAY_SIZE(orders) ? orders[position] : NULL;
+}
+
+/* Takes perf's "graph,0.5,caller" too. The order "" is settled once --children is known. */
+static int parse_graph(const char *text, json_object *target, struct error *error) {
+    static const struct option_spec limit = {.type = OPTION_PERCENT, .key = "graph_percent_limit"};
+    AUTO_JSON json_object *items = json_object_new_array();
+    int r = text ? option_split_list(text, items, error) : 0;
+
+    json_set_text(target, "graph", "");
+    for (size_t i = 0; r >= 0 && i < json_length(items); i++) {
+        const char *item = json_text_at(items, i);
+
+        if (isdigit((unsigned char)*item))
+            r = option_store(&limit, item, target, error);
+        else if (strcmp(item, "graph") != 0) {
+            r = option_choose(graph_choice, "order", item, error);
+            if (r >= 0)
+                json_set_text(target, "graph", graph_choice(r));
+        }
+    }
+    return MIN(r, 0);
+}
+
+const struct option_spec report_options[] = {
+    OPTION_SORT("group by these (default: comm,dso,sym):"),
+    {"children", 0, NULL, OPTION_TRUE, "children", .help = "add what each entry's callees spend"},
+    {"no-children", 0, NULL, OPTION_FALSE, .key = "children"},
+    {"call-graph", 'g', "ORDER", OPTION_TEXT, "graph", "show call graphs, beginning with the:",
+     .optional = true, .choice = graph_choice, .parse = parse_graph},
+    {"inline", 0, NULL, OPTION_TRUE, "inline", .help = "show inlined functions"},
+    {"no-inline", 0, NULL, OPTION_FALSE, .key = "inline"},
+    {"show-nr-samples", 'n', NULL, OPTION_TRUE, "samples", "add a column of sample counts",
+     .local = true},
+    {"show-total-period", 0, NULL, OPTION_TRUE, "period", "add a column of periods", .local = true},
+    {"entries", 'E', "N", OPTION_NUMBER, "limit", .help = "show only the first N entries"},
+    {"percent-limit", 0, "PERCENT", OPTION_PERCENT, "percent_limit",
+     .help = "hide entries and branches below this share"},
+    {"field-separator", 't', "SEP", OPTION_TEXT, "separator", "join columns with SEP, unpadded",
+     .local = true},
+    {0},
+};
+
+static void add_share(struct grid *grid, uint64_t period, const json_object *reply) {
+    double percent = percent_of(period, json_get_u64(reply, "period"));
+
+    grid_add_cell(grid, colour_of_percent(percent), "%.2f%%", percent);
+}
+
+static void fill_grid(const struct client *client, const json_object *reply, struct grid *grid) {
+    const json_object *entries = json_get(reply, "entries"), *sort = json_get(reply, "sort");
+    bool children = json_get_bool(client->parameters, "children");
+    bool samples = json_get_bool(client->settings, "samples");
+    bool period = json_get_bool(client->settings, "period");
+
+    if (children)
+        grid_add_column(grid, "Children", GRID_RIGHT);
+    grid_add_column(grid, children ? "Self" : "Overhead", GRID_RIGHT);
+    if (samples)
+        grid_add_column(grid, "Samples", GRID_RIGHT);
+    if (period)
+        grid_add_column(grid, "Period", GRID_RIGHT);
+    entry_add_columns(grid, sort);
+
+    for (size_t i = 0; i < json_length(entries); i++) {
+        const json_object *entry = json_at(entries, i);
+
+        if (children)
+            add_share(grid, json_get_u64(entry, "children_period"), reply);
+        add_share(grid, json_get_u64(entry, "self_period"), reply);
+        if (samples)
+            grid_add_cell(grid, COLOUR_NONE, "%" PRIu64, json_get_u64(entry, "self_samples"));
+        if (period)
+            grid_add_cell(grid, COLOUR_NONE, "%" PRIu64, json_get_u64(entry, "self_period"));
+        entry_add_cells(grid, entry, sort);
+    }
+}
+
+static int print_entries(struct client *client, const json_object *reply) {
+    const char *weight =
+        json_get_bool(client->parameters, "children") ? "children_period" : "self_period";
+    const char *separator = json_get_text(client->settings, "separator");
+    const json_object *entries = json_get(reply, "entries");
+    CLEANUP(grid_release) struct grid grid = {0};
+    int r;
+
+    if (*separator)
+        grid.separator = strcmp(separator, "\\t") == 0 ? "\t" : separator;
+    fill_grid(client, reply, &grid);
+    r = grid_print_heading(&grid, &client->output);
+    for (size_t i = 0; r == 0 && i < json_length(entries); i++) {
+        const json_object *entry = json_at(entries, i);
+
+        grid_print_row(&grid, i, &client->output);
+        r = tree_print(&client->output, json_get(entry, "graph"), json_get_u64(entry, weight),
+                       json_get_u64(reply, "period"));
+    }
+    return r < 0 ? client_fail(client, r, "%m") : 0;
+}
+
+int report_run(struct client *client) {
+    json_object *parameters = client->parameters;
+    AUTO_JSON json_object *reply = NULL;
+    uint64_t entry_count;
+    int r;
+
+    if (json_get(parameters, "graph") && !*json_get_text(parameters, "graph"))
+        json_set_text(parameters, "graph",
+                      json_get_bool(parameters, "children") ? "caller" : "callee");
+    r = client_call(client, "Report", parameters, &reply);
+    if (r < 0)
+        return r;
+    if (client->json)
+        return client_print_json(client, reply);
+
+    output_start_pager(&client->output);
+    header_print(&client->output, reply);
+    if (json_length(json_get(reply, "entries")))
+        return print_entries(client, reply);
+    entry_count = json_get_u64(reply, "entry_count");
+    if (entry_count)
+        output_comment(&client->output, "None of the %" PRIu64 " entries reaches %g%%.",
+                       entry_count, json_get_double(parameters, "percent_limit"));
+    return 0;
+}
+
+const struct command command_report = {
+    .name = "report",
+    .summary = "Show where the time went, by function or by other keys",
+    .options = report_options,
+    .filters = true,
+    .run = report_run,
+};

@@ -1,0 +1,233 @@
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "common/text.h"
+#include "daemon/query/names_private.h"
+
+bool name_matches(const char *pattern, const char *name) {
+    size_t length = strlen(pattern);
+
+    if (strncmp(pattern, name, length) == 0 && (!name[length] || name[length] == '('))
+        return true;
+    return strpbrk(pattern, "*?") && fnmatch(pattern, name, 0) == 0;
+}
+
+static bool list_matches(const json_object *patterns, const char *name) {
+    for (size_t i = 0; i < json_length(patterns); i++)
+        if (name_matches(json_text_at(patterns, i), name))
+            return true;
+    return !patterns;
+}
+
+uint32_t names_add_string(struct names *names, const char *text) {
+    uint64_t hash = hash_bytes(text, strlen(text));
+    AUTO_FREE char *copy = NULL;
+
+    HASH_INDEX_FOREACH (probe, &names->string_index, hash)
+        if (strcmp(names->strings.items[probe.position], text) == 0)
+            return probe.position;
+
+    copy = strdup(text);
+    if (!copy || vector_reserve(&names->strings, 1) < 0 ||
+        hash_index_add(&names->string_index, hash, names->strings.count) < 0) {
+        names->failed = true;
+        return 0;
+    }
+    names->strings.items[names->strings.count] = TAKE_PTR(copy);
+    return names->strings.count++;
+}
+
+uint32_t names_add_symbol(struct names *names, struct name_symbol symbol) {
+    AUTO_FREE struct name_symbol *copy = NULL;
+    uint64_t hash;
+
+    symbol.name_id = names_add_string(names, symbol.name);
+    hash = hash_pair(symbol.name_id, symbol.dso_id);
+    HASH_INDEX_FOREACH (probe, &names->symbol_index, hash) {
+        const struct name_symbol *known = names->symbols.items[probe.position];
+
+        if (known->name_id == symbol.name_id && known->dso_id == symbol.dso_id &&
+            known->inlined == symbol.inlined && known->kernel == symbol.kernel &&
+            names->files[known->file].wanted == names->files[symbol.file].wanted)
+            return probe.position;
+    }
+
+    copy = malloc(sizeof(*copy));
+    if (names->failed || !copy || vector_reserve(&names->symbols, 1) < 0 ||
+        hash_index_add(&names->symbol_index, hash, names->symbols.count) < 0) {
+        names->failed = true;
+        return 0;
+    }
+    symbol.name = names->strings.items[symbol.name_id];
+    symbol.dso = names->strings.items[symbol.dso_id];
+    symbol.wanted =
+        names->files[symbol.file].wanted && list_matches(names->wanted_symbols, symbol.name);
+    *copy = symbol;
+    names->symbols.items[names->symbols.count] = TAKE_PTR(copy);
+    return names->symbols.count++;
+}
+
+struct name_file *names_open_file(struct names *names, uint32_t position) {
+    const struct table_file *stored = &names->table->files.items[position];
+    const struct query *query = names->query;
+    struct name_file *file = &names->files[position];
+    struct binary_viewer viewer;
+    const char *path, *dso;
+    struct error error;
+
+    if (file->opened)
+        return file;
+    path = table_string(names->table, stored->path);
+    dso = *text_base_name(path) ? text_base_name(path) : NAME_UNKNOWN;
+    file->opened = true;
+    file->dso_id = names_add_string(names, dso);
+    file->wanted = list_matches(names->wanted_dsos, dso) || list_matches(names->wanted_dsos, path);
+    if (stored->identity.kind == FILE_UNKNOWN || stored->identity.kind == FILE_LABEL)
+        return file;
+
+    viewer = (struct binary_viewer){.uid = query->viewer.uid, .sees_all = query->viewer.sees_all};
+    error.message[0] = 0;
+    if (symbol_file_open(query->services->binaries, &stored->identity, path, &viewer, &file->handle,
+                         &error) < 0)
+        file->problem = strdup(error.message);
+    return file;
+}
+
+static uint32_t look_up(struct names *names, const struct table_frame *frame) {
+    const struct file_identity *identity = &names->table->files.items[frame->file].identity;
+    const struct name_file *file = names_open_file(names, frame->file);
+    const char *dso = names->strings.items[file->dso_id];
+    CLEANUP(buffer_release) struct buffer made_up = {0};
+    struct name_symbol symbol = {
+        .name = NAME_UNKNOWN,
+        .dso_id = file->dso_id,
+        .file = frame->file,
+        .start = frame->offset,
+        .kernel = file_is_kernel(identity),
+    };
+    struct symbol_info found;
+
+    if (identity->kind == FILE_LABEL) {
+        symbol.name = dso;
+        symbol.resolved = true;
+    } else if (file->handle &&
+               symbol_file_lookup(file->handle, table_frame_lookup_offset(frame), &found)) {
+        symbol.name = found.name;
+        symbol.start = found.start;
+        symbol.size = found.size;
+        symbol.resolved = *found.name;
+    }
+
+    /* Anonymous code has only run-time addresses, which mean nothing to anyone afterwards. */
+    if (!symbol.resolved && identity->kind != FILE_UNKNOWN && identity->kind != FILE_JIT) {
+        buffer_printf(&made_up, "%s+0x%" PRIx64, dso,
+                      file->handle && !symbol.kernel
+                          ? symbol_file_address(file->handle, symbol.start)
+                          : symbol.start);
+        symbol.name = buffer_text(&made_up);
+        names->failed |= made_up.failed;
+    }
+    return names_add_symbol(names, symbol);
+}
+
+uint32_t names_of_frame(struct names *names, uint32_t frame) {
+    if (!names->frame_symbols[frame])
+        names->frame_symbols[frame] = look_up(names, &names->table->frames.items[frame]) + 1;
+    return names->frame_symbols[frame] - 1;
+}
+
+uint32_t names_of_leaf(struct names *names, const struct table_row *row) {
+    return names_of_frame(names, names->table->stacks.items[row->key.stack].frame);
+}
+
+const struct name_symbol *names_symbol(const struct names *names, uint32_t symbol) {
+    return names->symbols.items[symbol];
+}
+
+size_t names_symbol_count(const struct names *names) {
+    return names->symbols.count;
+}
+
+static void mark_wanted_stacks(struct names *names) {
+    const struct table *table = names->table;
+
+    names->wanted_stacks = calloc(table->stacks.count, sizeof(*names->wanted_stacks));
+    names->failed |= !names->wanted_stacks;
+    for (size_t i = 1; names->wanted_stacks && i < table->stacks.count; i++) {
+        const struct table_stack *stack = &table->stacks.items[i];
+
+        names->wanted_stacks[i] = names->wanted_stacks[stack->parent] ||
+                                  names_symbol(names, names_of_frame(names, stack->frame))->wanted;
+    }
+}
+
+bool names_want_row(struct names *names, const struct table_row *row) {
+    if (!names->wanted_dsos && !names->wanted_symbols)
+        return true;
+    /* Every wait ends in the scheduler or in the lock's code, so its leaf tells nothing. */
+    if (!table_row_is_wait(names->table, row))
+        return names_symbol(names, names_of_leaf(names, row))->wanted;
+    if (!names->wanted_stacks && !names->failed)
+        mark_wanted_stacks(names);
+    return names->wanted_stacks && names->wanted_stacks[row->key.stack];
+}
+
+void names_count_row(struct names *names, const struct table_row *row,
+                     struct selection_totals *totals) {
+    const struct name_symbol *leaf = names_symbol(names, names_of_leaf(names, row));
+
+    selection_totals_add(totals, names->table, row);
+    if (!leaf->resolved) {
+        totals->unresolved += row->count;
+        names->files[leaf->file].unresolved += row->count;
+    }
+}
+
+int names_new(struct query *query, const struct filter *filter, const struct selection *selection,
+              struct names **out) {
+    CLEANUP(names_freep) struct names *names = calloc(1, sizeof(*names));
+    const struct table *table = selection->table;
+
+    if (!names)
+        return error_set(&query->error, -ENOMEM, "%m");
+    names->query = query;
+    names->table = table;
+    names->wanted_dsos = filter && json_length(filter->dsos) ? filter->dsos : NULL;
+    names->wanted_symbols = filter && json_length(filter->symbols) ? filter->symbols : NULL;
+    names->files = calloc(table->files.count, sizeof(*names->files));
+    names->frame_symbols = calloc(table->frames.count, sizeof(*names->frame_symbols));
+    if (!names->files || !names->frame_symbols)
+        return error_set(&query->error, -ENOMEM, "%m");
+
+    /* These come first, so that they get id 0. */
+    names_add_string(names, NAME_UNKNOWN);
+    if (!names->failed)
+        names_of_frame(names, 0);
+    if (names->failed)
+        return error_set(&query->error, -ENOMEM, "%m");
+    *out = TAKE_PTR(names);
+    return 0;
+}
+
+void names_free(struct names *names) {
+    if (!names)
+        return;
+    for (size_t i = 0; names->files && i < names->table->files.count; i++) {
+        symbol_file_close(names->files[i].handle);
+        free(names->files[i].problem);
+    }
+    VECTOR_FOREACH (string, &names->strings)
+        free(*string);
+    VECTOR_FOREACH (symbol, &names->symbols)
+        free(*symbol);
+    vector_release(&names->strings);
+    vector_release(&names->symbols);
+    vector_release(&names->places);
+    hash_index_release(&names->string_index);
+    hash_index_release(&names->symbol_index);
+    free(names->files);
+    free(names->frame_symbols);
+    free(names->wanted_stacks);
+    free(names->frame_places);
+    free(names);
+}

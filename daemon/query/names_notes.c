@@ -1,0 +1,68 @@
+#include <inttypes.h>
+#include <limits.h>
+
+#include "common/text.h"
+#include "daemon/query/names_private.h"
+
+#define PROBLEMS_SHOWN 3
+#define PATTERNS_EXPLAINED 8
+
+static void note_problems(struct names *names, json_object *notes) {
+    for (unsigned shown = 0; shown < PROBLEMS_SHOWN; shown++) {
+        struct name_file *worst = NULL;
+
+        for (size_t i = 0; i < names->table->files.count; i++) {
+            struct name_file *file = &names->files[i];
+
+            if (file->problem && file->unresolved > (worst ? worst->unresolved : 0))
+                worst = file;
+        }
+        if (!worst)
+            return;
+        json_push_format(notes, "No names for %s (%" PRIu64 " samples): %s",
+                         names->strings.items[worst->dso_id], worst->unresolved, worst->problem);
+        worst->unresolved = 0;
+    }
+}
+
+/* Only sampled names are candidates, so the note tells the viewer nothing new. */
+static void note_unmatched(const struct names *names, const char *pattern, bool of_files,
+                           json_object *notes) {
+    const char *nearest = NULL;
+    unsigned best = UINT_MAX;
+
+    VECTOR_FOREACH (symbol, &names->symbols) {
+        const char *name = of_files ? (*symbol)->dso : (*symbol)->name;
+        const char *path =
+            table_string(names->table, names->table->files.items[(*symbol)->file].path);
+        unsigned distance;
+
+        if (name_matches(pattern, name) || (of_files && name_matches(pattern, path)))
+            return;
+        distance = strcasestr(name, pattern) ? 1 : text_distance(pattern, name);
+        if (distance < best && (*symbol)->name_id) {
+            best = distance;
+            nearest = name;
+        }
+    }
+    if (nearest)
+        json_push_format(notes, "No sampled %s is named '%.100s'; the nearest is '%.200s'.",
+                         of_files ? "file" : "symbol", pattern, nearest);
+}
+
+int names_finish(struct names *names, json_object *reply) {
+    json_object *notes = json_ensure_array(reply, "notes");
+
+    if (names->failed)
+        return error_set(&names->query->error, -ENOMEM, "cannot look up names: %m");
+
+    note_problems(names, notes);
+    for (size_t i = 0; i < MIN(json_length(names->wanted_dsos), PATTERNS_EXPLAINED); i++)
+        note_unmatched(names, json_text_at(names->wanted_dsos, i), true, notes);
+    for (size_t i = 0; i < MIN(json_length(names->wanted_symbols), PATTERNS_EXPLAINED); i++)
+        note_unmatched(names, json_text_at(names->wanted_symbols, i), false, notes);
+    if ((names->wanted_dsos || names->wanted_symbols) && names->table->rows.count &&
+        json_get(reply, "samples") && !json_get_u64(reply, "samples"))
+        json_push_format(notes, "The span has samples, but none in the given files or symbols.");
+    return 0;
+}

@@ -1,0 +1,51 @@
+#pragma once
+
+/* Shared by names.c, names_lines.c and names_notes.c. */
+
+#include "daemon/binary/symbol_file.h"
+#include "daemon/query/names.h"
+
+struct name_file {
+    struct symbol_file *handle; /* NULL if the file has no names */
+    char *problem;              /* why not, or NULL */
+    uint64_t unresolved;        /* samples */
+    uint32_t dso_id;
+    bool opened;
+    bool wanted; /* it passes the filter's dsos */
+};
+
+struct place_range {
+    uint32_t first;
+    uint32_t count;
+};
+
+struct names {
+    struct query *query;
+    const struct table *table;
+    const json_object *wanted_dsos;    /* NULL: all */
+    const json_object *wanted_symbols; /* NULL: all */
+    bool failed;
+
+    /* Strings and symbols are allocated one by one, so that callers can keep pointers. */
+    VECTOR(char *) strings;
+    struct hash_index string_index;
+    VECTOR(struct name_symbol *) symbols;
+    struct hash_index symbol_index;
+
+    struct name_file *files; /* by table file */
+    uint32_t *frame_symbols; /* by table frame: the symbol plus one, or 0 */
+    bool *wanted_stacks;     /* by table stack: a frame of it is wanted; or NULL */
+
+    struct place_range *frame_places; /* by table frame; NULL until lines are loaded */
+    VECTOR(struct name_place) places;
+    struct name_place only_place; /* the answer for a frame without lines */
+};
+
+/* Interns `text`. String 0 is [unknown]. */
+uint32_t names_add_string(struct names *names, const char *text);
+/* Interns a symbol, of which everything but `name_id` and `wanted` is given. */
+uint32_t names_add_symbol(struct names *names, struct name_symbol symbol);
+struct name_file *names_open_file(struct names *names, uint32_t file);
+
+/* Whether a filter's item means `name`: in full, without its C++ arguments, or as a glob. */
+bool name_matches(const char *pattern, const char *name);

@@ -1,0 +1,206 @@
+#include <math.h>
+
+#include "common/text.h"
+#include "daemon/query/hist_graph.h"
+
+#define DEFAULT_GRAPH_PERCENT 0.5
+
+enum graph_order {
+    GRAPH_NONE,
+    GRAPH_CALLER,
+    GRAPH_CALLEE,
+};
+
+static const char *const graph_orders[] = {
+    [GRAPH_NONE] = "none",
+    [GRAPH_CALLER] = "caller",
+    [GRAPH_CALLEE] = "callee",
+};
+
+struct request {
+    struct filter filter;
+    struct key_list keys;
+    enum graph_order graph;
+    bool children;
+    bool inlines;
+    uint64_t limit;
+    double percent_limit;
+    double graph_percent_limit;
+};
+
+struct ranked {
+    uint64_t period; /* what the hist is sorted by */
+    uint64_t self_period;
+    uint32_t group;
+};
+
+static int parse_percent(struct query *query, const char *name, double fallback, double *percent) {
+    *percent =
+        json_get(query->parameters, name) ? json_get_double(query->parameters, name) : fallback;
+    if (!(*percent >= 0 && *percent <= 100))
+        return error_set(&query->error, -EINVAL, "%s must be from 0 to 100", name);
+    return 0;
+}
+
+static int parse_request(struct query *query, struct request *request) {
+    const json_object *parameters = query->parameters;
+    const char *graph = json_get_text(parameters, "graph");
+    int r = *graph ? TEXT_CHOOSE(graph, "call graph order", graph_orders, &query->error) : 0;
+
+    if (r < 0)
+        return r;
+    request->graph = r;
+    request->children = json_get_bool(parameters, "children");
+    request->inlines = json_get_bool(parameters, "inline");
+    request->limit = json_get_u64(parameters, "limit");
+
+    r = parse_percent(query, "percent_limit", 0, &request->percent_limit);
+    if (r == 0)
+        r = parse_percent(query, "graph_percent_limit",
+                          json_get(parameters, "percent_limit") ? request->percent_limit
+                                                                : DEFAULT_GRAPH_PERCENT,
+                          &request->graph_percent_limit);
+    if (r == 0)
+        r = key_list_parse(json_get(parameters, "sort"), "comm,dso,sym", &request->keys,
+                           &query->error);
+    return r < 0 ? r : filter_parse(query, &request->filter);
+}
+
+static bool needs_callers(const struct request *request) {
+    return request->children || request->graph != GRAPH_NONE;
+}
+
+static unsigned detail_of(const struct request *request) {
+    const char *event = request->filter.event;
+    unsigned detail = key_list_detail(&request->keys);
+    bool waits = !strcmp(event, "lock") || !strcmp(event, "off-cpu") || !strcmp(event, "run-queue");
+
+    if (needs_callers(request) ||
+        (waits && (json_length(request->filter.dsos) || json_length(request->filter.symbols))))
+        detail |= DETAIL_CALLERS;
+    if (needs_callers(request) && (request->inlines || request->keys.mask & KEY_BIT(SORT_SRCLINE)))
+        detail |= DETAIL_CALLER_OFFSETS;
+    return detail;
+}
+
+/* Among equals, a caller has less time of its own than its callee, and comes first. */
+static int compare_ranked(const void *first, const void *second) {
+    const struct ranked *a = first, *b = second;
+
+    if (a->period != b->period)
+        return COMPARE(b->period, a->period);
+    if (a->self_period != b->self_period)
+        return COMPARE(a->self_period, b->self_period);
+    return COMPARE(a->group, b->group);
+}
+
+/* Fills `ranked`, which has room for every entry, and returns how many have samples. */
+static size_t rank_entries(const struct hist *hist, bool children, struct ranked *ranked) {
+    size_t count = 0;
+
+    for (uint32_t group = 0; group < hist->entries.count; group++) {
+        const struct hist_entry *entry = &hist->entries.items[group];
+        const struct amount *amount = children ? &entry->children : &entry->self;
+
+        if (amount->samples)
+            ranked[count++] = (struct ranked){amount->period, entry->self.period, group};
+    }
+    qsort(ranked, count, sizeof(*ranked), compare_ranked);
+    return count;
+}
+
+static uint64_t period_at_percent(const struct hist *hist, double percent) {
+    return (uint64_t)ceill((long double)hist->totals.period * percent / 100);
+}
+
+static void describe_amounts(const struct hist_entry *entry, bool children, json_object *item) {
+    json_set_u64(item, "self_samples", entry->self.samples);
+    json_set_u64(item, "self_period", entry->self.period);
+    if (children) {
+        json_set_u64(item, "children_samples", entry->children.samples);
+        json_set_u64(item, "children_period", entry->children.period);
+    }
+}
+
+static int describe_entries(const struct request *request, const struct hist *hist,
+                            const struct names *names, const struct keys *keys,
+                            json_object *reply) {
+    AUTO_FREE struct ranked *ranked = calloc(hist->entries.count + 1, sizeof(*ranked));
+    uint64_t min_period = period_at_percent(hist, request->percent_limit);
+    json_object *entries = json_ensure_array(reply, "entries");
+    CLEANUP(graphs_freep) struct graphs *graphs = NULL;
+    struct graph_options options = {
+        .callee_first = request->graph == GRAPH_CALLEE,
+        .children = request->children,
+        .min_period = period_at_percent(hist, request->graph_percent_limit),
+    };
+    size_t count;
+
+    if (!ranked || (request->graph != GRAPH_NONE && graphs_new(hist, names, options, &graphs) < 0))
+        return -ENOMEM;
+    count = rank_entries(hist, request->children, ranked);
+    json_set_u64(reply, "entry_count", count);
+    if (request->limit)
+        count = MIN(count, request->limit);
+
+    for (size_t i = 0; i < count && ranked[i].period >= min_period; i++) {
+        json_object *item = json_push_object(entries);
+
+        keys_describe(keys, ranked[i].group, item);
+        describe_amounts(&hist->entries.items[ranked[i].group], request->children, item);
+        if (graphs &&
+            graphs_describe(graphs, ranked[i].group, json_ensure_array(item, "graph")) < 0)
+            return -ENOMEM;
+    }
+    if (graphs && graphs_were_cut(graphs))
+        json_push_format(json_ensure_array(reply, "notes"),
+                         "The call graphs are too large, so later entries have none. "
+                         "Raise the percent limit, or filter.");
+    return 0;
+}
+
+static int report_run(struct query *query, json_object *reply) {
+    CLEANUP(selection_release) struct selection selection = {0};
+    CLEANUP(names_freep) struct names *names = NULL;
+    CLEANUP(keys_freep) struct keys *keys = NULL;
+    CLEANUP(hist_release) struct hist hist = {0};
+    struct request request = {0};
+    int r = parse_request(query, &request);
+
+    if (r == 0)
+        r = query_select(query, &request.filter,
+                         &(struct select_options){.detail = detail_of(&request)}, &selection);
+    if (r == 0)
+        r = names_new(query, &request.filter, &selection, &names);
+    if (r == 0 && (request.inlines || request.keys.mask & KEY_BIT(SORT_SRCLINE)))
+        r = names_load_lines(names, (needs_callers(&request) ? NAMES_CALLERS : 0) |
+                                        (request.inlines ? NAMES_INLINES : 0));
+    if (r < 0)
+        return r;
+
+    r = keys_new(&request.keys, selection.table, names, &keys);
+    if (r == 0)
+        r = hist_fold(&hist, selection.table, names, keys,
+                      (struct hist_options){request.children, request.graph != GRAPH_NONE});
+    if (r == 0) {
+        selection_describe(&selection, &hist.totals, reply);
+        key_list_describe(&request.keys, reply);
+        r = describe_entries(&request, &hist, names, keys, reply);
+    }
+    if (r < 0)
+        return error_set(&query->error, r, "cannot build the report: %m");
+    return names_finish(names, reply);
+}
+
+static const struct parameter report_parameters[] = {
+    {"sort", PARAMETER_STRINGS},
+    {"children", PARAMETER_BOOL},
+    {"graph", PARAMETER_STRING},
+    {"inline", PARAMETER_BOOL},
+    {"limit", PARAMETER_INT},
+    {"percent_limit", PARAMETER_FLOAT},
+    {"graph_percent_limit", PARAMETER_FLOAT},
+    {0},
+};
+
+const struct method method_report = {"Report", report_parameters, true, report_run};

@@ -1,0 +1,369 @@
+/* The Stacks method: a selection's stacks, named and merged, as a prefix tree. */
+
+#include "common/text.h"
+#include "daemon/query/keys.h"
+#include "daemon/query/lock_class.h"
+
+/* Each node becomes two JSON numbers, of about 60 bytes each. */
+#define NODE_LIMIT 4000000
+
+/* Positions in the reply are kept plus one, so that 0 is "none yet" and "no node". */
+struct node {
+    uint32_t parent;
+    uint32_t frame;
+};
+
+struct weighed_stack {
+    uint32_t node;
+    uint32_t labels;
+    uint32_t lock_type;
+    uint64_t samples;
+    uint64_t period;
+    uint64_t time_ns;
+};
+
+typedef VECTOR(uint32_t) positions;
+
+struct builder {
+    const struct selection *selection;
+    struct names *names;
+    struct keys *keys;
+    struct lock_classes *locks; /* NULL unless the event is "lock" */
+    uint32_t lock_types;
+    bool addresses;
+    json_object *reply;
+
+    positions files;       /* by table file */
+    positions frames;      /* by table frame if `addresses`, otherwise by symbol */
+    positions stack_nodes; /* by table stack */
+    positions labels;      /* by context */
+    positions climbed;
+    VECTOR(struct node) nodes;
+    struct hash_index node_index;
+    VECTOR(struct weighed_stack) stacks;
+    struct hash_index stack_index;
+    struct selection_totals totals;
+};
+
+static void builder_release(struct builder *builder) {
+    lock_classes_free(builder->locks);
+    keys_free(builder->keys);
+    names_free(builder->names);
+    vector_release(&builder->files);
+    vector_release(&builder->frames);
+    vector_release(&builder->stack_nodes);
+    vector_release(&builder->labels);
+    vector_release(&builder->climbed);
+    vector_release(&builder->nodes);
+    vector_release(&builder->stacks);
+    hash_index_release(&builder->node_index);
+    hash_index_release(&builder->stack_index);
+}
+
+/* The slot for `key`, which is 0 at first. NULL without memory. */
+static uint32_t *slot_of(positions *slots, size_t key) {
+    while (slots->count <= key)
+        if (vector_push(slots, 0) < 0)
+            return NULL;
+    return &slots->items[key];
+}
+
+/* Appends an object to one of the reply's arrays, and notes its position in *slot. */
+static json_object *push_item(struct builder *builder, const char *array_name, uint32_t *slot) {
+    json_object *array = json_get(builder->reply, array_name), *item = json_push_object(array);
+
+    *slot = json_length(array);
+    return item;
+}
+
+static int set_file(struct builder *builder, uint32_t position, const char *dso,
+                    json_object *frame) {
+    const struct table *table = builder->selection->table;
+    const struct table_file *file = &table->files.items[position];
+    CLEANUP(buffer_release) struct buffer build_id = {0};
+    uint32_t *slot = slot_of(&builder->files, position);
+
+    if (!slot)
+        return -ENOMEM;
+    if (!*slot) {
+        json_object *item = push_item(builder, "files", slot);
+
+        text_append_hex(&build_id, file->identity.build_id,
+                        MIN(file->identity.build_id_size, FILE_BUILD_ID_SIZE));
+        json_set_text(item, "dso", dso);
+        json_set_text(item, "path", table_string(table, file->path));
+        json_set_text(item, "build_id", buffer_text(&build_id));
+        json_set_bool(item, "kernel", file_is_kernel(&file->identity));
+    }
+    json_set_u64(frame, "file", *slot - 1);
+    return 0;
+}
+
+static void push_line(struct builder *builder, const struct name_place *place, json_object *frame) {
+    const struct name_symbol *symbol = names_symbol(builder->names, place->symbol);
+    json_object *line = json_push_object(json_ensure_array(frame, "lines"));
+
+    json_set_text(line, "symbol", symbol->name);
+    if (symbol->inlined)
+        json_set_bool(line, "inlined", true);
+    if (builder->addresses && *place->file) {
+        json_set_text(line, "file", place->file);
+        json_set_u64(line, "line", place->line);
+    }
+}
+
+/* Moves *at to its child for `frame`. */
+static int descend(struct builder *builder, uint32_t frame, uint32_t *at) {
+    uint64_t hash = hash_pair(*at, frame);
+
+    HASH_INDEX_FOREACH (probe, &builder->node_index, hash) {
+        const struct node *node = &builder->nodes.items[probe.position];
+
+        if (node->parent == *at && node->frame == frame) {
+            *at = probe.position + 1;
+            return 0;
+        }
+    }
+    if (builder->nodes.count == NODE_LIMIT)
+        return -E2BIG;
+    if (vector_push(&builder->nodes, (struct node){*at, frame}) < 0)
+        return -ENOMEM;
+    *at = builder->nodes.count;
+    return hash_index_add(&builder->node_index, hash, *at - 1);
+}
+
+static int descend_to_address(struct builder *builder, uint32_t position, uint32_t *at) {
+    const struct table_frame *frame = &builder->selection->table->frames.items[position];
+    uint32_t *slot = slot_of(&builder->frames, position);
+
+    if (!slot)
+        return -ENOMEM;
+    if (!*slot) {
+        json_object *item = push_item(builder, "frames", slot);
+        const struct name_place *places;
+        size_t count = names_places(builder->names, position, &places);
+
+        if (set_file(builder, frame->file, names_symbol(builder->names, places->symbol)->dso,
+                     item) < 0)
+            return -ENOMEM;
+        json_set_u64(item, "offset", table_frame_lookup_offset(frame));
+        for (size_t i = 0; i < count; i++)
+            push_line(builder, &places[i], item);
+    }
+    return descend(builder, *slot, at);
+}
+
+static int descend_to_function(struct builder *builder, const struct name_place *place,
+                               uint32_t *at) {
+    const struct name_symbol *symbol = names_symbol(builder->names, place->symbol);
+    uint32_t *slot = slot_of(&builder->frames, place->symbol);
+
+    if (!slot)
+        return -ENOMEM;
+    if (!*slot) {
+        json_object *item = push_item(builder, "frames", slot);
+
+        if (set_file(builder, symbol->file, symbol->dso, item) < 0)
+            return -ENOMEM;
+        json_set_u64(item, "offset", symbol->start);
+        push_line(builder, place, item);
+    }
+    return descend(builder, *slot, at);
+}
+
+static int descend_to_frame(struct builder *builder, uint32_t frame, uint32_t *at) {
+    const struct name_place *places;
+    int r = 0;
+
+    if (builder->addresses)
+        return descend_to_address(builder, frame, at);
+    for (size_t i = names_places(builder->names, frame, &places); r == 0 && i--;)
+        r = descend_to_function(builder, &places[i], at);
+    return r;
+}
+
+static int node_of_stack(struct builder *builder, uint32_t stack, uint32_t *node) {
+    const struct table_stack *stacks = builder->selection->table->stacks.items;
+    uint32_t *known = slot_of(&builder->stack_nodes, stack) ? builder->stack_nodes.items : NULL;
+    int r = 0;
+
+    if (!known)
+        return -ENOMEM;
+    for (; r == 0 && stack && !known[stack]; stack = stacks[stack].parent)
+        r = vector_push(&builder->climbed, stack);
+    *node = known[stack];
+    while (r == 0 && builder->climbed.count) {
+        stack = builder->climbed.items[--builder->climbed.count];
+        r = descend_to_frame(builder, stacks[stack].frame, node);
+        known[stack] = *node;
+    }
+    return r;
+}
+
+static int labels_of_row(struct builder *builder, const struct table_row *row, uint32_t *labels) {
+    uint32_t context, *slot;
+
+    if (keys_context(builder->keys, row, &context) < 0)
+        return -ENOMEM;
+    slot = slot_of(&builder->labels, context);
+    if (!slot)
+        return -ENOMEM;
+    if (!*slot)
+        keys_describe_context(builder->keys, context, push_item(builder, "labels", slot));
+    *labels = *slot;
+    return 0;
+}
+
+static int add_stack(struct builder *builder, const struct weighed_stack *stack) {
+    uint64_t hash = hash_pair(stack->node, (uint64_t)stack->labels << 8 | stack->lock_type);
+
+    HASH_INDEX_FOREACH (probe, &builder->stack_index, hash) {
+        struct weighed_stack *known = &builder->stacks.items[probe.position];
+
+        if (known->node == stack->node && known->labels == stack->labels &&
+            known->lock_type == stack->lock_type) {
+            known->samples += stack->samples;
+            known->period += stack->period;
+            known->time_ns += stack->time_ns;
+            return 0;
+        }
+    }
+    if (vector_push(&builder->stacks, *stack) < 0)
+        return -ENOMEM;
+    return hash_index_add(&builder->stack_index, hash, builder->stacks.count - 1);
+}
+
+static int add_row(struct builder *builder, const struct table_row *row) {
+    struct weighed_stack stack = {
+        .samples = row->count,
+        .period = row->weight,
+        .time_ns = table_row_is_wait(builder->selection->table, row) ? row->weight : row->cpu_ns,
+    };
+    uint32_t frames = row->key.stack;
+    int r;
+
+    if (builder->locks) {
+        enum lock_type type = lock_row_type(builder->locks, row);
+        uint32_t caller = lock_row_caller(builder->locks, row);
+
+        if (!(builder->lock_types & LOCK_TYPE_BIT(type)))
+            return 0;
+        stack.lock_type = lock_type_shown(type);
+        frames = caller ? caller : frames;
+    }
+    if (!names_want_row(builder->names, row))
+        return 0;
+
+    names_count_row(builder->names, row, &builder->totals);
+    r = node_of_stack(builder, frames, &stack.node);
+    if (r == 0)
+        r = labels_of_row(builder, row, &stack.labels);
+    return r < 0 ? r : add_stack(builder, &stack);
+}
+
+static const char *kind_of(const struct builder *builder) {
+    if (builder->locks)
+        return "lock";
+    if (event_kind_is_wait(builder->selection->event_kind))
+        return "wait";
+    /* An empty profile has no time to go by. */
+    if (!builder->totals.samples)
+        return builder->selection->event_flags & EVENT_NANOSECONDS ? "cpu" : "count";
+    return builder->totals.cpu_ns ? "cpu" : "count";
+}
+
+static void describe(const struct builder *builder, json_object *reply) {
+    json_object *parents = json_ensure_array(reply, "node_parents");
+    json_object *frames = json_ensure_array(reply, "node_frames");
+    json_object *stacks = json_ensure_array(reply, "stacks");
+
+    VECTOR_FOREACH (node, &builder->nodes) {
+        json_push(parents, json_object_new_int64((int64_t)node->parent - 1));
+        json_push(frames, json_object_new_int64(node->frame - 1));
+    }
+    VECTOR_FOREACH (stack, &builder->stacks) {
+        json_object *item = json_push_object(stacks);
+
+        json_set_i64(item, "node", (int64_t)stack->node - 1);
+        json_set_u64(item, "labels", stack->labels - 1);
+        json_set_u64(item, "samples", stack->samples);
+        json_set_u64(item, "period", stack->period);
+        json_set_u64(item, "time_ns", stack->time_ns);
+        if (builder->locks)
+            json_set_text(item, "lock_type", lock_type_name(stack->lock_type));
+    }
+    selection_describe(builder->selection, &builder->totals, reply);
+    json_set_text(reply, "kind", kind_of(builder));
+    if (builder->locks && builder->selection->table->rows.count && !builder->stacks.count)
+        json_push_format(json_ensure_array(reply, "notes"),
+                         "The span has lock waits, but none of the wanted types.");
+}
+
+static int build(struct builder *builder, const struct key_list *labels, struct error *error) {
+    const struct table *table = builder->selection->table;
+    int r = keys_new(labels, table, builder->names, &builder->keys);
+
+    if (r == 0 && builder->selection->event_kind == EVENT_LOCK)
+        r = lock_classes_new(table, builder->names, &builder->locks);
+    json_ensure_array(builder->reply, "files");
+    json_ensure_array(builder->reply, "frames");
+    json_ensure_array(builder->reply, "labels");
+    for (size_t i = 0; r == 0 && i < table->rows.count; i++)
+        r = add_row(builder, &table->rows.items[i]);
+
+    if (r == -E2BIG)
+        return error_set(error, r,
+                         "the stacks have over %d distinct calls; choose a shorter span, or filter",
+                         NODE_LIMIT);
+    if (r < 0)
+        return error_set(error, r, "cannot gather the stacks: %m");
+    describe(builder, builder->reply);
+    return names_finish(builder->names, builder->reply);
+}
+
+static int parse_request(struct query *query, struct filter *filter, struct key_list *labels,
+                         uint32_t *lock_types) {
+    int r = key_list_parse(json_get(query->parameters, "labels"), "comm", labels, &query->error);
+
+    if (r == 0 && (labels->mask & KEYS_OF_CODE))
+        return error_set(&query->error, -EINVAL,
+                         "dso, sym and srcline belong to frames, and cannot be labels");
+    if (r == 0)
+        r = filter_parse(query, filter);
+    if (r == 0 && json_length(json_get(query->parameters, "types")) &&
+        strcmp(filter->event, "lock") != 0)
+        return error_set(&query->error, -EINVAL, "lock types apply only to the event 'lock'");
+    return r < 0 ? r : lock_types_of_query(query, lock_types);
+}
+
+static int stacks_run(struct query *query, json_object *reply) {
+    CLEANUP(selection_release) struct selection selection = {0};
+    CLEANUP(builder_release) struct builder builder = {.selection = &selection, .reply = reply};
+    bool inlines = json_get_bool(query->parameters, "inline");
+    struct select_options options = {0};
+    struct key_list labels;
+    struct filter filter;
+    int r = parse_request(query, &filter, &labels, &builder.lock_types);
+
+    if (r < 0)
+        return r;
+    builder.addresses = json_get_bool(query->parameters, "addresses");
+    options.detail = key_list_detail(&labels) | DETAIL_CALLERS |
+                     (builder.addresses || inlines ? DETAIL_CALLER_OFFSETS : 0);
+    r = query_select(query, &filter, &options, &selection);
+    if (r == 0)
+        r = names_new(query, &filter, &selection, &builder.names);
+    if (r == 0 && (builder.addresses || inlines))
+        r = names_load_lines(builder.names, NAMES_CALLERS | (inlines ? NAMES_INLINES : 0));
+    return r < 0 ? r : build(&builder, &labels, &query->error);
+}
+
+static const struct parameter stacks_parameters[] = {
+    {"labels", PARAMETER_STRINGS},
+    {"addresses", PARAMETER_BOOL},
+    {"inline", PARAMETER_BOOL},
+    {"types", PARAMETER_STRINGS},
+    {0},
+};
+
+const struct method method_stacks = {"Stacks", stacks_parameters, true, stacks_run};
