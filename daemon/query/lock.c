@@ -61,6 +61,8 @@ static int select_waits(struct lock_report *report) {
 
     if (report->by_thread || report->by_owner)
         options.detail |= DETAIL_THREAD;
+    if (report->by_lock && report->types & LOCK_TYPES_USER)
+        options.detail |= DETAIL_PROCESS;
     r = query_select(query, &report->filter, &options, &report->selection);
     if (r >= 0)
         r = names_new(query, &report->filter, &report->selection, &report->names);
@@ -91,13 +93,9 @@ uint64_t lock_report_offset(const struct lock_report *report, uint32_t frame) {
 const struct table_task *lock_report_thread(const struct lock_report *report,
                                             const struct table_row *row) {
     const struct table *table = report->selection.table;
-    const struct viewer *viewer = &report->query->viewer;
     uint32_t id = report->by_owner ? table->waits.items[row->key.wait].owner : row->key.task;
-    const struct table_task *task = &table->tasks.items[id];
 
-    if (!id || (!viewer->sees_all && (task->uid != viewer->uid || task->flags & TASK_PRIVATE)))
-        return NULL;
-    return task;
+    return id ? &table->tasks.items[id] : NULL;
 }
 
 static bool stack_has_function(const struct lock_report *report, const struct table_row *row) {

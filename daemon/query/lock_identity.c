@@ -1,8 +1,10 @@
 #include "daemon/query/lock_identity.h"
 
+#include <elf.h>
 #include <inttypes.h>
 
 #include "common/lock_type.h"
+#include "common/tables/facts.h"
 #include "common/text.h"
 #include "daemon/binary/symbol_file.h"
 
@@ -32,6 +34,17 @@ void lock_identities_free(struct lock_identities *identities) {
     free(identities);
 }
 
+/* A futex is located from its file's code mapping, as though that went on over the variables. */
+static uint64_t code_bias(struct symbol_file *symbols, const struct table_file *file) {
+    const struct facts *facts = file_is_kernel(&file->identity) ? NULL : symbol_file_facts(symbols);
+    uint64_t bias = 0;
+
+    for (size_t i = 0; facts && i < facts->segment_count; i++)
+        if (facts->segments[i].flags & PF_X)
+            bias = facts->segments[i].address - facts->segments[i].offset;
+    return bias;
+}
+
 /* Names the waits from `first` on whose locks are variables of the same file as that one's. */
 static int name_variables(struct lock_identities *identities, size_t first, uint32_t file_id) {
     const struct table *table = identities->table;
@@ -40,22 +53,25 @@ static int name_variables(struct lock_identities *identities, size_t first, uint
     struct binary_viewer viewer = {query->viewer.uid, query->viewer.sees_all};
     CLEANUP(symbol_file_closep) struct symbol_file *symbols = NULL;
     CLEANUP(buffer_release) struct buffer name = {0};
+    uint64_t bias;
 
     if (symbol_file_open(query->services->binaries, &file->identity,
                          table_string(table, file->path), &viewer, &symbols, NULL) < 0)
         return 0;
+    bias = code_bias(symbols, file);
     for (size_t i = first; i < table->waits.count; i++) {
         const struct table_wait *wait = &table->waits.items[i];
         const struct table_frame *place = &table->frames.items[wait->symbol];
+        uint64_t address = place->offset + bias;
         struct symbol_info variable;
 
         if (wait->name || place->file != file_id ||
-            !symbol_file_lookup_data(symbols, place->offset, &variable))
+            !symbol_file_lookup_data(symbols, address, &variable))
             continue;
         buffer_truncate(&name, 0);
         buffer_append_text(&name, variable.name);
-        if (place->offset > variable.start)
-            buffer_printf(&name, "+0x%" PRIx64, place->offset - variable.start);
+        if (address > variable.start)
+            buffer_printf(&name, "+0x%" PRIx64, address - variable.start);
         if (name.failed || string_pool_add(&identities->names, buffer_text(&name),
                                            &identities->name_of_wait[i]) < 0)
             return -ENOMEM;

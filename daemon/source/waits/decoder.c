@@ -182,6 +182,7 @@ void waits_decode_stack(struct waits_decoder *decoder, const struct sample *samp
     if (take_payload(payload, size, WAIT_PAYLOAD_LOCK, &lock, sizeof(lock))) {
         decode_lock(decoder, stack, &lock);
     } else if (take_payload(payload, size, WAIT_PAYLOAD_SLEEP, &asleep, sizeof(asleep))) {
+        stack.event = &off_cpu_event;
         drop_scheduler_frames(text, &stack);
         sleeps_add_stack(waits_sleeps(decoder->waits), &decoder->worker, asleep.stack_id, &stack);
     }

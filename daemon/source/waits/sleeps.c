@@ -21,16 +21,9 @@
 /* How far one worker may be behind another. */
 #define GRACE_NS (3 * NS_PER_SECOND)
 
-/* One allocation: the addresses follow, and then the stack's bytes if there is a context. */
-struct kept_stack {
-    struct sample sample;
-    struct sample_context context;
-    size_t bytes;
-    uint64_t addresses[];
-};
-
 struct entry {
-    struct kept_stack *stack;
+    struct sample *stack;
+    size_t stack_bytes;
     VECTOR(struct resume) early; /* those that came before it */
     uint64_t used_ns;
     bool forgotten;
@@ -62,14 +55,23 @@ struct sleeps *sleeps_new(void) {
     return sleeps;
 }
 
-static void entry_set_stack(struct stripe *stripe, struct entry *entry, struct kept_stack *stack) {
-    stripe->bytes += (stack ? stack->bytes : 0) - (entry->stack ? entry->stack->bytes : 0);
+/* Keeps a copy of `stack`, which may point into the one that it replaces. */
+static void entry_set_stack(struct stripe *stripe, struct entry *entry,
+                            const struct sample *stack) {
+    size_t bytes;
+    struct sample *copy = sample_copy(stack, &bytes);
+
+    if (!copy)
+        return;
+    stripe->bytes += bytes - entry->stack_bytes;
     free(entry->stack);
-    entry->stack = stack;
+    entry->stack = copy;
+    entry->stack_bytes = bytes;
 }
 
 static void entry_free(struct stripe *stripe, struct entry *entry) {
-    entry_set_stack(stripe, entry, NULL);
+    stripe->bytes -= entry->stack_bytes;
+    free(entry->stack);
     vector_release(&entry->early);
     free(entry);
 }
@@ -104,34 +106,6 @@ static struct entry *entry_ensure(struct stripe *stripe, uint64_t stack_id, uint
     return entry;
 }
 
-static void *copy_bytes(void *to, const void *from, size_t size) {
-    return size ? mempcpy(to, from, size) : to;
-}
-
-static struct kept_stack *stack_copy(const struct sample *sample) {
-    size_t kernel_size = sample->kernel_count * sizeof(uint64_t);
-    size_t user_size = sample->user_count * sizeof(uint64_t);
-    size_t stack_size = sample->context ? sample->context->stack_size : 0;
-    size_t bytes = sizeof(struct kept_stack) + kernel_size + user_size + stack_size;
-    struct kept_stack *kept = malloc(bytes);
-    void *end;
-
-    if (!kept)
-        return NULL;
-    *kept = (struct kept_stack){.sample = *sample, .bytes = bytes};
-    kept->sample.kernel = kept->addresses;
-    kept->sample.user = kept->addresses + sample->kernel_count;
-    end = copy_bytes(kept->addresses, sample->kernel, kernel_size);
-    end = copy_bytes(end, sample->user, user_size);
-    if (sample->context) {
-        copy_bytes(end, sample->context->stack, stack_size);
-        kept->context = *sample->context;
-        kept->context.stack = end;
-        kept->sample.context = &kept->context;
-    }
-    return kept;
-}
-
 static void complete_early(struct entry *entry, const struct sleeps_worker *worker,
                            const struct sample *stack) {
     VECTOR_FOREACH (resume, &entry->early)
@@ -160,7 +134,7 @@ void sleeps_add_stack(struct sleeps *sleeps, const struct sleeps_worker *worker,
         entry_free(stripe, map_remove(&stripe->entries, stack_id));
     else
         entry_set_stack(stripe, entry,
-                        stack_copy(whole || stripe->bytes > STRIPE_BYTES_ROOMY ? &settled : stack));
+                        whole || stripe->bytes > STRIPE_BYTES_ROOMY ? &settled : stack);
 }
 
 void sleeps_add_resume(struct sleeps *sleeps, const struct sleeps_worker *worker,
@@ -171,7 +145,7 @@ void sleeps_add_resume(struct sleeps *sleeps, const struct sleeps_worker *worker
     struct entry *entry = stack_id ? entry_ensure(stripe, stack_id, resume->time_ns) : NULL;
 
     if (entry && entry->stack) {
-        worker->complete(worker->userdata, resume, &entry->stack->sample);
+        worker->complete(worker->userdata, resume, entry->stack);
         if (is_last_use(resume))
             entry_free(stripe, map_remove(&stripe->entries, stack_id));
     } else if (!entry || vector_push(&entry->early, *resume) < 0) {
@@ -198,15 +172,11 @@ void sleeps_forget_all(struct sleeps *sleeps) {
 }
 
 static void settle_again(const struct sweep *sweep, struct entry *entry) {
-    struct sample settled = entry->stack->sample;
+    struct sample settled = *entry->stack;
     bool whole = sweep->worker->settle(sweep->worker->userdata, &settled);
-    struct kept_stack *smaller;
 
-    if (!whole && sweep->now_ns < settled.time_ns + SHARD_PATIENCE_NS)
-        return;
-    smaller = stack_copy(&settled);
-    if (smaller)
-        entry_set_stack(sweep->stripe, entry, smaller);
+    if (whole || sweep->now_ns > settled.time_ns + SHARD_PATIENCE_NS)
+        entry_set_stack(sweep->stripe, entry, &settled);
 }
 
 static bool sweep_entry(uint64_t stack_id, void *value, void *userdata) {
@@ -220,7 +190,7 @@ static bool sweep_entry(uint64_t stack_id, void *value, void *userdata) {
         entry_free(sweep->stripe, entry);
         return true;
     }
-    if (entry->stack && entry->stack->sample.context)
+    if (entry->stack && entry->stack->context)
         settle_again(sweep, entry);
     return false;
 }
