@@ -1,0 +1,313 @@
+#include "client/annotate_view.h"
+
+#include <inttypes.h>
+#include <langinfo.h>
+
+#include "client/annotate_arrows.h"
+#include "client/annotate_source.h"
+#include "client/render/format.h"
+#include "client/render/header.h"
+#include "common/text.h"
+
+#define COLUMN_WIDTH_MIN 7
+#define SUMMARY_PERCENT_MIN 0.5
+#define CYCLES_WIDTH 13
+
+struct column {
+    const char *title;
+    int width;
+    uint64_t period;
+};
+
+struct view {
+    struct output *output;
+    char *listing; /* which the lines' texts point into */
+    VECTOR(struct listing_line) lines;
+    struct sources sources;
+    struct arrows arrows;
+    struct column columns[LISTING_EVENTS_MAX];
+    size_t column_count;
+    uint64_t base; /* added to offsets for display */
+    int address_width;
+    int jumps_width;
+    int margin_width; /* of all the numbers left of the bar */
+    bool unicode, show_source, show_places, show_samples, show_cycles, full_paths;
+    struct buffer text;
+};
+
+static void view_release(struct view *view) {
+    free(view->listing);
+    vector_release(&view->lines);
+    sources_release(&view->sources);
+    arrows_release(&view->arrows);
+    buffer_release(&view->text);
+}
+
+static void measure(struct view *view, const json_object *reply) {
+    const json_object *events = json_get(reply, "events");
+    uint64_t most_jumps = 0;
+
+    view->column_count = MIN(json_length(events), LISTING_EVENTS_MAX);
+    view->margin_width = view->show_cycles ? CYCLES_WIDTH : 0;
+    for (size_t i = 0; i < view->column_count; i++) {
+        struct column *column = &view->columns[i];
+
+        column->title = view->column_count > 1 ? json_get_text(json_at(events, i), "name")
+                        : view->show_samples   ? "Samples"
+                                               : "Percent";
+        column->width = MAX(strlen(column->title), COLUMN_WIDTH_MIN) + 1;
+        column->period = json_get_u64(json_at(events, i), "period");
+        view->margin_width += column->width;
+    }
+    VECTOR_FOREACH (line, &view->lines)
+        most_jumps = MAX(most_jumps, line->jumps);
+    view->jumps_width = most_jumps ? snprintf(NULL, 0, "%" PRIu64, most_jumps) : 0;
+    view->address_width = snprintf(NULL, 0, "%" PRIx64, view->base + json_get_u64(reply, "size"));
+}
+
+static int view_init(struct view *view, const json_object *reply, const json_object *settings) {
+    struct listing_line line;
+
+    view->unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+    view->show_source = !json_get(settings, "source") || json_get_bool(settings, "source");
+    view->show_places = json_get_bool(settings, "print_line");
+    view->show_samples = json_get_bool(settings, "samples");
+    view->full_paths = json_get_bool(settings, "full_paths");
+    view->show_cycles = json_get(reply, "ipc") != NULL;
+    if (json_get_bool(settings, "full_address"))
+        view->base = strtoull(json_get_text(reply, "address"), NULL, 16);
+
+    char *rest = view->listing = strdup(json_get_text(reply, "listing"));
+    if (!rest)
+        return -ENOMEM;
+    while (listing_next(&rest, &line))
+        if (vector_push(&view->lines, line) < 0)
+            return -ENOMEM;
+    measure(view, reply);
+    return sources_init(&view->sources, json_get(reply, "files"), json_get_text(settings, "prefix"))
+               ?: arrows_lay_out(&view->arrows, view->lines.items, view->lines.count);
+}
+
+static const char *file_name(const struct view *view, uint64_t file) {
+    const char *path = sources_path(&view->sources, file);
+
+    return view->full_paths ? path : text_base_name(path);
+}
+
+static double hottest_percent(const struct view *view, const struct listing_line *line) {
+    double hottest = 0;
+
+    for (size_t i = 0; i < view->column_count; i++)
+        hottest = MAX(hottest, percent_of(line->counts[i].period, view->columns[i].period));
+    return hottest;
+}
+
+static void print_function(struct view *view, const json_object *reply) {
+    const json_object *events = json_get(reply, "events");
+
+    output_comment(view->output, "Function: %s in %s, %s bytes at %s",
+                   json_get_text(reply, "symbol"), json_get_text(reply, "path"),
+                   format_count(json_get_u64(reply, "size")).text, json_get_text(reply, "address"));
+    for (size_t i = 0; i < view->column_count; i++) {
+        const json_object *event = json_at(events, i);
+
+        output_comment(view->output, "Share: %.2f%% of %s, with %s of %s samples",
+                       percent_of(view->columns[i].period, json_get_u64(event, "total_period")),
+                       json_get_text(event, "name"),
+                       format_count(json_get_u64(event, "samples")).text,
+                       format_count(json_get_u64(event, "total_samples")).text);
+    }
+    if (view->show_cycles)
+        output_comment(view->output, "Average IPC: %.2f, IPC coverage: %.2f%%",
+                       json_get_double(reply, "ipc"), json_get_double(reply, "ipc_coverage"));
+
+    int problem = view->show_source && *sources_path(&view->sources, 1)
+                      ? sources_problem(&view->sources, 1)
+                      : 0;
+    if (problem < 0)
+        output_comment(view->output, "Cannot read %s: %s. --prefix names another place to look.",
+                       sources_path(&view->sources, 1),
+                       problem == -EBADFD ? "not a regular file" : strerror(-problem));
+}
+
+static void print_counts(const struct view *view, const struct listing_line *line) {
+    for (size_t i = 0; i < view->column_count; i++) {
+        const struct column *column = &view->columns[i];
+        double percent = percent_of(line->counts[i].period, column->period);
+
+        if (!line->counts[i].samples)
+            output_text(view->output, COLOUR_NONE, "%*s", column->width, "");
+        else if (view->show_samples)
+            output_text(view->output, colour_of_percent(percent), "%*" PRIu64, column->width,
+                        line->counts[i].samples);
+        else
+            output_text(view->output, colour_of_percent(percent), "%*.2f", column->width, percent);
+    }
+}
+
+static int compare_places(const void *left, const void *right) {
+    const struct listing_line *a = left, *b = right;
+
+    return COMPARE(a->file, b->file) ?: COMPARE(a->line, b->line);
+}
+
+static int compare_heat(const void *left, const void *right) {
+    const struct listing_line *a = left, *b = right;
+
+    for (size_t i = 0; i < LISTING_EVENTS_MAX; i++)
+        if (a->counts[i].period != b->counts[i].period)
+            return COMPARE(b->counts[i].period, a->counts[i].period);
+    return compare_places(left, right);
+}
+
+static int print_summary(struct view *view) {
+    CLEANUP(vector_release) VECTOR(struct listing_line) places = {0};
+    size_t count = 0;
+
+    VECTOR_FOREACH (line, &view->lines)
+        if (line->file && hottest_percent(view, line) > 0 && vector_push(&places, *line) < 0)
+            return -ENOMEM;
+    vector_sort(&places, compare_places);
+    VECTOR_FOREACH (place, &places) {
+        if (!count || compare_places(place, &places.items[count - 1]) != 0) {
+            places.items[count++] = *place;
+            continue;
+        }
+        for (size_t i = 0; i < view->column_count; i++) {
+            places.items[count - 1].counts[i].samples += place->counts[i].samples;
+            places.items[count - 1].counts[i].period += place->counts[i].period;
+        }
+    }
+    places.count = count;
+    vector_sort(&places, compare_heat);
+
+    output_comment(view->output, "Hottest lines%s", count ? "" : ": no sample has a source line");
+    VECTOR_FOREACH (place, &places) {
+        if (hottest_percent(view, place) < SUMMARY_PERCENT_MIN)
+            continue;
+
+        const char *source =
+            view->show_source ? sources_line(&view->sources, place->file, place->line) : "";
+        print_counts(view, place);
+        output_line(view->output, COLOUR_NONE, "  %s:%" PRIu64 "%s%s", file_name(view, place->file),
+                    place->line, *source ? "  " : "", source + strspn(source, " "));
+    }
+    output_newline(view->output);
+    return 0;
+}
+
+static void print_bar(struct view *view, size_t index, bool above) {
+    buffer_truncate(&view->text, 0);
+    buffer_append_text(&view->text, view->unicode ? " │ " : " : ");
+    arrows_draw(&view->arrows, index, above, view->unicode, &view->text);
+    output_text(view->output, COLOUR_DIM, "%s", buffer_text(&view->text));
+}
+
+static void print_source(struct view *view, size_t index) {
+    const struct listing_line *line = &view->lines.items[index];
+    const char *source = sources_line(&view->sources, line->file, line->line);
+
+    output_text(view->output, COLOUR_NONE, "%*s", view->margin_width, "");
+    print_bar(view, index, true);
+    output_text(view->output, COLOUR_CYAN, " %s:%" PRIu64, file_name(view, line->file), line->line);
+    if (*source)
+        output_text(view->output, COLOUR_BOLD, "  %s", source + strspn(source, " "));
+    if (*line->inlined)
+        output_text(view->output, COLOUR_DIM, "  [in %s]", line->inlined);
+    output_newline(view->output);
+}
+
+static void print_cycles(const struct view *view, const struct listing_line *line) {
+    char ipc[24] = "", cycles[24] = "";
+
+    if (line->ipc_thousandths)
+        snprintf(ipc, sizeof(ipc), "%.2f", (double)line->ipc_thousandths / 1000);
+    if (line->cycles)
+        snprintf(cycles, sizeof(cycles), "%" PRIu64, line->cycles);
+    output_text(view->output, COLOUR_NONE, "%6s%7s", ipc, cycles);
+}
+
+static const char *direction_mark(const struct view *view, const struct listing_line *line) {
+    if (line->jumps_inside && line->target <= line->offset)
+        return view->unicode ? "↑" : "^";
+    if (line->jumps_inside)
+        return view->unicode ? "↓" : "v";
+    if (line->kind == INSTRUCTION_RETURN)
+        return view->unicode ? "←" : "<";
+    if (line->kind == INSTRUCTION_PLAIN || line->kind == INSTRUCTION_UNDECODED)
+        return " ";
+    return view->unicode ? "→" : ">";
+}
+
+/* A direct jump or call ends in its target's address, which is replaced by something readable. */
+static void format_operation(struct view *view, const struct listing_line *line) {
+    const char *space = strrchr(line->text, ' ');
+    bool is_direct = line->kind != INSTRUCTION_PLAIN && space && text_starts_with(space, " 0x") &&
+                     !strpbrk(space, "(]");
+
+    if (space && (line->jumps_inside || (is_direct && *line->reference))) {
+        buffer_append(&view->text, line->text, space + 1 - line->text);
+        if (line->jumps_inside)
+            buffer_printf(&view->text, "%" PRIx64, view->base + line->target);
+        else
+            buffer_append_text(&view->text, line->reference);
+        return;
+    }
+    buffer_append_text(&view->text, line->text);
+    if (*line->reference)
+        buffer_printf(&view->text, "  # %s", line->reference);
+}
+
+static void print_instruction(struct view *view, size_t index) {
+    const struct listing_line *line = &view->lines.items[index];
+    double percent = hottest_percent(view, line);
+
+    print_counts(view, line);
+    if (view->show_cycles)
+        print_cycles(view, line);
+    print_bar(view, index, false);
+
+    /* A precision of 0 prints nothing for a line that no jump leads to. */
+    buffer_truncate(&view->text, 0);
+    buffer_printf(&view->text, " %*.0" PRIu64 "  %*" PRIx64 ": %s ", view->jumps_width, line->jumps,
+                  view->address_width, view->base + line->offset, direction_mark(view, line));
+    format_operation(view, line);
+    if (view->show_places && line->file && percent >= SUMMARY_PERCENT_MIN)
+        buffer_printf(&view->text, "  // %s:%" PRIu64, file_name(view, line->file), line->line);
+    output_line(view->output, colour_of_percent(percent), "%s", buffer_text(&view->text));
+}
+
+static void print_listing(struct view *view) {
+    for (size_t i = 0; i < view->column_count; i++)
+        output_text(view->output, COLOUR_BOLD, "%*s", view->columns[i].width,
+                    view->columns[i].title);
+    output_line(view->output, COLOUR_BOLD, "%s %s %s", view->show_cycles ? "   IPC Cycles" : "",
+                view->unicode ? "│" : ":", view->jumps_width ? "Jumps here, and code" : "Code");
+
+    for (size_t i = 0; i < view->lines.count; i++) {
+        const struct listing_line *line = &view->lines.items[i];
+
+        if (view->show_source && line->file && line->line &&
+            (!i || compare_places(line, line - 1) != 0 ||
+             strcmp(line->inlined, line[-1].inlined) != 0))
+            print_source(view, i);
+        print_instruction(view, i);
+    }
+}
+
+int annotate_print(struct output *output, const json_object *reply, const json_object *settings) {
+    CLEANUP(view_release) struct view view = {.output = output};
+
+    if (!*json_get_text(reply, "symbol")) {
+        header_print(output, reply);
+        return 0;
+    }
+    if (view_init(&view, reply, settings) < 0)
+        return -ENOMEM;
+    print_function(&view, reply);
+    header_print(output, reply);
+    if (view.show_places && print_summary(&view) < 0)
+        return -ENOMEM;
+    print_listing(&view);
+    return view.text.failed ? -ENOMEM : 0;
+}
