@@ -29,10 +29,11 @@ struct filter {
 };
 
 int filter_parse(struct query *query, struct filter *filter);
+/* The DETAIL_* that the filter looks at. */
+unsigned filter_detail(const struct filter *filter);
+/* Whether it can leave out any task or CPU. */
+bool filter_narrows(const struct filter *filter);
 
 bool filter_matches_task(const struct filter *filter, const struct table *table,
                          const struct table_task *task);
 bool filter_matches_cpu(const struct filter *filter, unsigned cpu);
-
-/* Whether `path` is the cgroup `wanted` or lies below it. Leading slashes do not matter. */
-bool filter_cgroup_contains(const char *wanted, const char *path);

@@ -13,9 +13,11 @@
 
 struct binaries;
 struct history;
+struct ledger;
 struct live;
 struct pmus;
 struct session;
+struct sessions;
 
 /* Who is asking. */
 struct viewer {
@@ -31,7 +33,10 @@ struct services {
     struct history *history;
     struct pmus *pmus;
     struct live *live; /* NULL for a recording */
-    struct daemon_facts *facts;
+    struct ledger *ledger;
+    struct sessions *sessions; /* NULL for a recording */
+    uint64_t started_ns;       /* CLOCK_MONOTONIC */
+    uint8_t address_key[32];
 };
 
 struct query {
@@ -69,6 +74,10 @@ struct method {
      */
     int (*run)(struct query *query, json_object *reply);
 };
+
+/* Waits, once a query, until all that was sampled can be selected. -ETIMEDOUT if some cannot yet.
+ */
+int query_drain(struct query *query);
 
 /* A kernel address as the viewer may know it: itself, or a keyed hash. */
 uint64_t query_kernel_address(const struct query *query, uint64_t address);

@@ -5,9 +5,10 @@
 #include "daemon/query/filter.h"
 
 struct select_options {
-    unsigned detail;  /* the DETAIL_* that the fold needs; the rest is dropped, for speed */
-    uint64_t step_ns; /* the length of the result's ticks; 0: one tick for all */
-    bool branches;    /* take the event's EVENT_BRANCH rows instead of its samples */
+    unsigned detail;    /* the DETAIL_* that the fold needs; the rest is dropped, for speed */
+    uint64_t step_ns;   /* the length of the result's ticks; 0: one tick for all */
+    bool branches;      /* take the event's EVENT_BRANCH rows instead of its samples */
+    bool counters_only; /* take no rows */
 };
 
 struct selection {
@@ -60,3 +61,5 @@ void selection_totals_add(struct selection_totals *totals, const struct table *t
  */
 void selection_describe(const struct selection *selection, const struct selection_totals *totals,
                         json_object *reply);
+/* The part of that about time: since, until, covered, gaps and notes. */
+void selection_describe_span(const struct selection *selection, json_object *reply);

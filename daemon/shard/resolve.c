@@ -17,23 +17,30 @@ static const struct mapping *find_mapping(struct resolver *resolver, uint64_t ad
     return mapping;
 }
 
+/* NULL for no mapping, or without memory. */
+static struct binary *binary_of(const struct resolver *resolver, const struct mapping *mapping) {
+    return mapping ? process_binary(resolver->process, mapping, resolver->sample->uid) : NULL;
+}
+
 static bool find_code(void *userdata, uint64_t address, struct unwind_code *code) {
     const struct mapping *mapping = find_mapping(userdata, address);
+    struct binary *binary = binary_of(userdata, mapping);
 
-    if (mapping)
-        *code = (struct unwind_code){mapping->binary, mapping_file_offset(mapping, address)};
-    return mapping;
+    if (binary)
+        *code = (struct unwind_code){binary, mapping_file_offset(mapping, address)};
+    return binary;
 }
 
-static void note_pending(struct binary *binary, struct binary **pending) {
-    if (binary && binary_state(binary) == BINARY_PENDING && !binary_stalled(binary))
+static bool is_worth_waiting_for(const struct binary *binary) {
+    return binary && binary_state(binary) == BINARY_PENDING && !binary_stalled(binary);
+}
+
+static void note_pending(const struct resolver *resolver, const struct mapping *mapping,
+                         struct binary **pending) {
+    struct binary *binary = binary_of(resolver, mapping);
+
+    if (is_worth_waiting_for(binary))
         *pending = binary;
-}
-
-static void note_pending_at(struct resolver *resolver, uint64_t address, struct binary **pending) {
-    const struct mapping *mapping = find_mapping(resolver, address);
-
-    note_pending(mapping ? mapping->binary : NULL, pending);
 }
 
 static bool is_user_wait(const struct sample_wait *wait) {
@@ -59,7 +66,8 @@ int resolver_begin(struct resolver *resolver, const struct sample *sample, struc
         resolver->user = (const uint64_t *)resolver->unwound.addresses;
         resolver->user_count = resolver->unwound.count;
         resolver->truncated |= resolver->unwound.truncated;
-        note_pending(resolver->unwound.pending, pending);
+        if (is_worth_waiting_for(resolver->unwound.pending))
+            *pending = resolver->unwound.pending;
     }
 
     resolver->user_mappings.count = 0;
@@ -70,18 +78,15 @@ int resolver_begin(struct resolver *resolver, const struct sample *sample, struc
         const struct mapping *mapping =
             find_mapping(resolver, address - user_is_return(resolver, i));
 
-        if (mapping && (!i || mapping != resolver->user_mappings.items[i - 1]))
-            note_pending(mapping->binary, pending);
+        if (!i || mapping != resolver->user_mappings.items[i - 1])
+            note_pending(resolver, mapping, pending);
         resolver->user_mappings.items[resolver->user_mappings.count++] = mapping;
     }
     for (size_t i = 0; i < sample->branch_count; i++)
-        note_pending_at(resolver, sample->branches[i].from, pending);
-    if (sample->wait && is_user_wait(sample->wait)) {
-        const struct mapping *below =
-            mappings_find_below(resolver->mappings, sample->wait->address);
-
-        note_pending(below ? below->binary : NULL, pending);
-    }
+        note_pending(resolver, find_mapping(resolver, sample->branches[i].from), pending);
+    if (sample->wait && is_user_wait(sample->wait))
+        note_pending(resolver, mappings_find_below(resolver->mappings, sample->wait->address),
+                     pending);
     return 0;
 }
 
@@ -99,8 +104,8 @@ struct builder {
     struct resolver *resolver;
     struct window *window;
     struct table *table;
-    struct binary *last_binary;
-    uint32_t last_binary_file;
+    const struct mapping *last_mapping;
+    uint32_t last_mapping_file;
     uint32_t kernel_file; /* the kernel's own image, once seen */
     bool failed;
 };
@@ -132,12 +137,14 @@ static uint32_t user_frame(struct builder *builder, const struct mapping *mappin
                            bool is_return) {
     if (!mapping)
         return 0;
-    if (mapping->binary != builder->last_binary) {
+    if (mapping != builder->last_mapping) {
+        struct binary *binary = binary_of(builder->resolver, mapping);
+
         builder->failed |=
-            window_add_binary(builder->window, mapping->binary, &builder->last_binary_file) < 0;
-        builder->last_binary = mapping->binary;
+            !binary || window_add_binary(builder->window, binary, &builder->last_mapping_file) < 0;
+        builder->last_mapping = mapping;
     }
-    return add_frame(builder, builder->last_binary_file, mapping_file_offset(mapping, address),
+    return add_frame(builder, builder->last_mapping_file, mapping_file_offset(mapping, address),
                      is_return);
 }
 
@@ -229,11 +236,13 @@ static uint32_t add_owner(struct builder *builder, const struct sample_wait *wai
 /* A file's variables follow its code, so the mapping below a futex says whose it may be. */
 static uint32_t lock_symbol(struct builder *builder, const struct sample_wait *wait) {
     const struct mapping *below;
+    const struct binary *binary;
 
     if (!is_user_wait(wait))
         return kernel_frame(builder, wait->address, false);
     below = mappings_find_below(builder->resolver->mappings, wait->address);
-    if (!below || binary_identity(below->binary)->kind != FILE_ELF)
+    binary = binary_of(builder->resolver, below);
+    if (!binary || binary_identity(binary)->kind != FILE_ELF)
         return 0;
     return user_frame(builder, below, wait->address, false);
 }

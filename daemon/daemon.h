@@ -1,0 +1,36 @@
+#pragma once
+
+/* The parts of profd, wired together. All of this runs on the main thread. */
+
+#include "daemon/config.h"
+#include "daemon/serve/listener.h"
+#include "daemon/serve/server.h"
+
+struct processes;
+
+struct daemon {
+    int argc; /* kept for reloading */
+    char **argv;
+    struct config *config;
+    struct services services;
+    struct processes *processes;
+    int state_fd; /* holds the lock on the state directory */
+    struct listener listener;
+    struct server server;
+    sd_event *loop;
+    unsigned ticks;
+};
+
+/* Serves until SIGTERM, and saves. */
+int daemon_run(struct daemon *daemon, struct error *error);
+/* Checks what config_load() cannot: the syntax of events. */
+int daemon_check_config(const struct config *config, struct pmus *pmus, struct error *error);
+
+/* daemon_source.c: where samples come from. */
+int daemon_start_live(struct daemon *daemon, struct error *error);
+int daemon_read_recording(struct daemon *daemon, struct error *error);
+/* After a failure, everything runs as before. */
+int daemon_reconfigure_live(struct daemon *daemon, const struct config *config,
+                            struct error *error);
+/* Stops sampling and saves what was sampled. */
+void daemon_stop_source(struct daemon *daemon);

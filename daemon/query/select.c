@@ -1,0 +1,331 @@
+/* The one place where the access rules meet the samples. */
+
+#include "daemon/query/select.h"
+
+#include "common/clock.h"
+#include "daemon/query/ledger.h"
+#include "daemon/query/select_event.h"
+#include "daemon/shard/merge.h"
+#include "daemon/store/history.h"
+
+/* Samples can wait this long for a file, so a span that ended before has nothing to drain. */
+#define SETTLED_NS (30 * NS_PER_SECOND)
+/* Workers start and stop a moment apart; that is no gap. */
+#define SMALLEST_GAP_NS (100 * NS_PER_MS)
+
+enum verdict {
+    VERDICT_OPEN,
+    VERDICT_KEEP,
+    VERDICT_SKIP
+};
+
+struct selector {
+    struct query *query;
+    const struct filter *filter;
+    struct selection *selection;
+    enum event_kind kind;
+    unsigned detail;
+    unsigned missing_detail;
+    bool event_seen;
+    bool counters_only;
+
+    /* About the table being visited. */
+    uint64_t first_tick, end_tick;
+    VECTOR(uint8_t) verdicts; /* by event, then by task */
+};
+
+static bool viewer_sees(const struct viewer *viewer, const struct table_task *task) {
+    return viewer->sees_all || (task->uid == viewer->uid && !(task->flags & TASK_PRIVATE));
+}
+
+static bool tick_in_span(const struct selector *selector, uint32_t tick) {
+    return tick >= selector->first_tick && tick < selector->end_tick;
+}
+
+static bool keep_row(const struct table *table, const struct table_row *row, struct table_key *key,
+                     void *userdata) {
+    struct selector *selector = userdata;
+    uint8_t *verdict = &selector->verdicts.items[table->events.count + key->task];
+    const struct table_task *task = &table->tasks.items[key->task];
+
+    if (selector->verdicts.items[key->event] != VERDICT_KEEP || !tick_in_span(selector, key->tick))
+        return false;
+    if (*verdict == VERDICT_OPEN)
+        *verdict = viewer_sees(&selector->query->viewer, task) &&
+                           filter_matches_task(selector->filter, table, task)
+                       ? VERDICT_KEEP
+                       : VERDICT_SKIP;
+    return *verdict == VERDICT_KEEP &&
+           (!selector->filter->cpus || filter_matches_cpu(selector->filter, key->cpu));
+}
+
+static bool keep_counter(const struct table *table, const struct table_counter *counter,
+                         void *userdata) {
+    const struct selector *selector = userdata;
+
+    return selector->query->viewer.sees_all && tick_in_span(selector, counter->tick);
+}
+
+static bool keep_owner(const struct table *table, uint32_t task, void *userdata) {
+    const struct selector *selector = userdata;
+
+    return viewer_sees(&selector->query->viewer, &table->tasks.items[task]);
+}
+
+static int judge_events(struct selector *selector, const struct table *table) {
+    size_t count = table->events.count + table->tasks.count;
+
+    selector->verdicts.count = 0;
+    if (vector_reserve(&selector->verdicts, count) < 0)
+        return -ENOMEM;
+    memset(selector->verdicts.items, VERDICT_OPEN, count);
+    for (size_t i = 1; i < table->events.count && !selector->counters_only; i++) {
+        const struct table_event *event = &table->events.items[i];
+
+        if (event->kind != selector->kind ||
+            strcmp(table_string(table, event->name), selector->selection->event) != 0)
+            continue;
+        selector->verdicts.items[i] = VERDICT_KEEP;
+        selector->selection->event_flags |= event->flags;
+        selector->event_seen = true;
+    }
+    return 0;
+}
+
+/* Finds the ticks that overlap the span, and covers what the table covers of them. */
+static int clip_to_span(struct selector *selector, const struct table *table) {
+    const struct filter *filter = selector->filter;
+    uint64_t since_ns = MAX(filter->since_ns, table->start_ns) - table->start_ns;
+    uint64_t until_ns = MAX(filter->until_ns, table->start_ns) - table->start_ns;
+    uint64_t from_ns, to_ns;
+
+    selector->first_tick = since_ns / table->tick_ns;
+    selector->end_tick = until_ns / table->tick_ns + (until_ns % table->tick_ns != 0);
+    from_ns = table->start_ns + selector->first_tick * table->tick_ns;
+    if (__builtin_mul_overflow(selector->end_tick, table->tick_ns, &to_ns) ||
+        __builtin_add_overflow(to_ns, table->start_ns, &to_ns))
+        to_ns = UINT64_MAX;
+    VECTOR_FOREACH (span, &table->covered)
+        if (table_cover(selector->selection->table, MAX(span->start_ns, from_ns),
+                        MIN(span->end_ns, to_ns)) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+static int visit(const struct table *table, void *userdata) {
+    struct selector *selector = userdata;
+    struct selection *selection = selector->selection;
+    const struct merge_options options = {
+        .drop = DETAIL_ALL & ~DETAIL_CALLER_OFFSETS & ~selector->detail,
+        .skip_coverage = true,
+        .keep_row = keep_row,
+        .keep_counter = keep_counter,
+        .keep_owner = keep_owner,
+        .userdata = selector,
+    };
+
+    if (selector->query->canceled && *selector->query->canceled)
+        return -ECANCELED;
+    if (clip_to_span(selector, table) < 0 || judge_events(selector, table) < 0)
+        return -ENOMEM;
+    selector->missing_detail |= table->dropped & selector->detail;
+    selection->coarsest_ns = MAX(selection->coarsest_ns, table->tick_ns);
+    return table_merge(selection->table, table, &options);
+}
+
+static void note_missing_detail(const struct selector *selector) {
+    static const struct {
+        unsigned detail;
+        const char *consequence;
+    } notes[] = {
+        {DETAIL_THREAD, "threads: its samples show tid 0, and --tid misses them"},
+        {DETAIL_CPU, "CPUs: its samples show none, and -C misses them"},
+        {DETAIL_PROCESS,
+         "the pids of minor processes: they show pid 0, and -p and --tree miss them"},
+        {DETAIL_CALLERS, "the callers of rare stacks, which show as " LABEL_OTHER},
+        {DETAIL_CALLER_OFFSETS, "where in each caller the call was"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(notes); i++)
+        if (selector->missing_detail & notes[i].detail)
+            json_push_format(selector->selection->notes,
+                             "Part of this span was rolled up, and has lost %s.",
+                             notes[i].consequence);
+}
+
+static void note_why_empty(const struct selector *selector) {
+    const struct selection *selection = selector->selection;
+    const struct query *query = selector->query;
+    bool live = query->services->live;
+    bool sees_all = query->viewer.sees_all;
+
+    if (!selection->covered_ns)
+        json_push_format(selection->notes, "%s",
+                         live ? "profd was not running during this span, or its history of it has "
+                                "expired; `profctl status` shows what there is."
+                              : "The recording holds nothing from this span.");
+    else if (filter_narrows(selector->filter) && (selector->event_seen || !sees_all))
+        json_push_format(selection->notes, "Nothing in this span matches the filters.");
+    else if (live && (selector->kind == EVENT_OFF_CPU || selector->kind == EVENT_RUN_QUEUE))
+        json_push_format(selection->notes,
+                         "No %s time was recorded. It is collected only when profd has off-cpu "
+                         "among its events, or during `profctl record -e off-cpu`.",
+                         selection->event);
+    else if (sees_all)
+        json_push_format(selection->notes, "No %s %s recorded during this span.", selection->event,
+                         selector->kind == EVENT_LOCK ? "waits were" : "samples were");
+    if (!sees_all)
+        json_push_format(selection->notes,
+                         "You see only your own processes, and not setuid or non-dumpable ones; "
+                         "root and profd's access group see the whole machine.");
+}
+
+static void sum_up(const struct selector *selector, unsigned damaged) {
+    struct selection *selection = selector->selection;
+    const struct filter *filter = selector->filter;
+    const struct table *table = selection->table;
+    char lost_name[512];
+
+    selection->since_ns = filter->since_ns;
+    selection->until_ns =
+        MAX(MIN(filter->until_ns, clock_now_ns(CLOCK_REALTIME)), filter->since_ns);
+    if (table->covered.count) {
+        selection->since_ns = table->covered.items[0].start_ns;
+        selection->until_ns = table->covered.items[table->covered.count - 1].end_ns;
+    }
+    VECTOR_FOREACH (span, &table->covered)
+        selection->covered_ns += span->end_ns - span->start_ns;
+    selection->narrowed = !selector->query->viewer.sees_all || filter_narrows(filter);
+    selection->has_lost = selector->query->viewer.sees_all;
+    snprintf(lost_name, sizeof(lost_name), "lost:%s", selection->event);
+    selection->lost = table_counter_total(table, lost_name);
+
+    if (damaged)
+        json_push_format(selection->notes, "%u damaged block%s of history had to be skipped.",
+                         damaged, damaged == 1 ? "" : "s");
+    note_missing_detail(selector);
+    if (!table->rows.count && !selector->counters_only && selector->kind != EVENT_BRANCH)
+        note_why_empty(selector);
+}
+
+/* What a recording's reader should know about the file goes with every result. */
+static void note_source(const struct query *query, json_object *notes) {
+    AUTO_JSON json_object *source = NULL;
+
+    if (query->services->live)
+        return;
+    source = ledger_source(query->services->ledger);
+    for (size_t i = 0; i < json_length(json_get(source, "notes")); i++)
+        json_push_format(notes, "%s", json_text_at(json_get(source, "notes"), i));
+}
+
+static int run(struct selector *selector, const struct select_options *options) {
+    const struct filter *filter = selector->filter;
+    struct history_request request = {
+        .since_ns = filter->since_ns,
+        .until_ns = filter->until_ns,
+        .step_ns = options->step_ns,
+    };
+    unsigned damaged = 0;
+    int r;
+
+    selector->kind = options->branches ? EVENT_BRANCH : selector->selection->event_kind;
+    selector->detail = options->detail | filter_detail(filter);
+    selector->detail |= selector->detail & DETAIL_THREAD ? DETAIL_PROCESS : 0;
+    selector->detail |= options->branches ? DETAIL_CALLERS : 0;
+    selector->counters_only = options->counters_only;
+    request.detail = selector->detail;
+    request.kinds = options->counters_only ? 0 : 1U << selector->kind;
+
+    r = history_visit(select_history(selector->query, filter), &request, visit, selector, &damaged);
+    vector_release(&selector->verdicts);
+    if (r < 0)
+        return r;
+    table_seal(selector->selection->table);
+    sum_up(selector, damaged);
+    return 0;
+}
+
+int query_select(struct query *query, const struct filter *filter,
+                 const struct select_options *options, struct selection *out) {
+    CLEANUP(selection_release) struct selection selection = {0};
+    struct selector selector = {.query = query, .filter = filter, .selection = &selection};
+    uint64_t step_ns = options->step_ns;
+    int r;
+
+    selection.notes = json_object_new_array();
+    selection.table =
+        table_new(filter->since_ns - (step_ns ? filter->since_ns % step_ns : 0), step_ns);
+    if (!selection.notes || !selection.table)
+        return -ENOMEM;
+    if (filter->until_ns > clock_now_ns(CLOCK_REALTIME) - SETTLED_NS && query_drain(query) < 0)
+        json_push_format(selection.notes,
+                         "The latest samples may be missing: a file is still being read.");
+    note_source(query, selection.notes);
+    r = select_event(query, filter, &selection);
+    if (r >= 0)
+        r = run(&selector, options);
+    if (r < 0)
+        return r;
+    *out = selection;
+    selection = (struct selection){0};
+    return 0;
+}
+
+void selection_release(struct selection *selection) {
+    table_unref(selection->table);
+    free(selection->event);
+    json_object_put(selection->notes);
+    *selection = (struct selection){0};
+}
+
+void selection_totals_add(struct selection_totals *totals, const struct table *table,
+                          const struct table_row *row) {
+    totals->samples += row->count;
+    totals->period += row->weight;
+    totals->cpu_ns += table_row_is_wait(table, row) ? 0 : row->cpu_ns;
+    totals->truncated += row->key.flags & ROW_TRUNCATED ? row->count : 0;
+    totals->no_user_stack += row->key.flags & ROW_NO_USER ? row->count : 0;
+    totals->estimated |= (row->key.flags & ROW_ESTIMATED) != 0;
+}
+
+void selection_describe_span(const struct selection *selection, json_object *reply) {
+    const struct table_span *spans = selection->table->covered.items;
+    json_object *gaps, *notes;
+
+    json_set_u64(reply, "since", selection->since_ns);
+    json_set_u64(reply, "until", selection->until_ns);
+    json_set_u64(reply, "covered", selection->covered_ns);
+    gaps = json_ensure_array(reply, "gaps");
+    for (size_t i = 1; i < selection->table->covered.count; i++) {
+        json_object *gap;
+
+        if (spans[i].start_ns - spans[i - 1].end_ns < SMALLEST_GAP_NS)
+            continue;
+        gap = json_push_object(gaps);
+        json_set_u64(gap, "since", spans[i - 1].end_ns);
+        json_set_u64(gap, "until", spans[i].start_ns);
+    }
+    notes = json_ensure_array(reply, "notes");
+    for (size_t i = 0; i < json_length(selection->notes); i++)
+        json_push(notes, json_object_get(json_at(selection->notes, i)));
+}
+
+void selection_describe(const struct selection *selection, const struct selection_totals *totals,
+                        json_object *reply) {
+    bool is_time =
+        (selection->event_flags & EVENT_NANOSECONDS) || event_kind_is_wait(selection->event_kind);
+
+    json_set_text(reply, "event", selection->event);
+    json_set_text(reply, "unit", is_time ? "nanoseconds" : "count");
+    json_set_bool(reply, "precise", selection->event_flags & EVENT_PRECISE);
+    selection_describe_span(selection, reply);
+    json_set_u64(reply, "samples", totals->samples);
+    json_set_u64(reply, "period", totals->period);
+    json_set_u64(reply, "cpu_time", totals->cpu_ns);
+    json_set(reply, "lost", selection->has_lost ? json_object_new_uint64(selection->lost) : NULL);
+    json_set_u64(reply, "truncated", totals->truncated);
+    json_set_u64(reply, "unresolved", totals->unresolved);
+    json_set_u64(reply, "no_user_stack", totals->no_user_stack);
+    json_set_bool(reply, "estimated", totals->estimated);
+}
