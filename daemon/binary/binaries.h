@@ -80,14 +80,21 @@ enum binary_state binary_wait(struct binary *binary, uint64_t deadline_ns);
 bool binary_stalled(const struct binary *binary);
 
 /*
- * Results live as long as the reference. While pending, the identity is FILE_UNREAD until the
- * content has been hashed; symbol_file_open() still finds names for it if loading succeeds later.
+ * Results live as long as the reference. While pending, the identity is a provisional
+ * FILE_UNREAD; symbol_file_open() still finds names for it if loading succeeds later.
  */
 const struct file_identity *binary_identity(const struct binary *binary);
 /* For tables: the path without " (deleted)", "[vdso]", or "/tmp/perf-PID.map". */
 const char *binary_path(const struct binary *binary);
 /* Sorted by file offset, and shared by binaries of one identity. NULL and 0 unless ready. */
 const struct unwind_row *binary_rows(const struct binary *binary, size_t *count);
+/*
+ * Turns a process's data address into the file's own, for symbol_file_lookup_data(). `start` and
+ * `page_offset` (in bytes) are those of the executable mapping. False unless the binary is ready
+ * and the address lies in one of its segments, .bss included.
+ */
+bool binary_data_address(const struct binary *binary, uint64_t start, uint64_t page_offset,
+                         uint64_t address, uint64_t *file_address);
 
 /* Where a kernel address lies, in terms that hold across boots. */
 struct kernel_place {
@@ -98,7 +105,8 @@ struct kernel_place {
 
 /*
  * Takes no lock for the kernel's own image. Other addresses take a mutex, and pick up modules that
- * were loaded since the last call; do not cache those. `time_ns` is the sample's.
+ * were loaded since the last call; do not cache those. `time_ns` is the sample's. The offset
+ * of one of the image's variables is its address for symbol_file_lookup_data().
  */
 void binaries_kernel_resolve(struct binaries *binaries, uint64_t address, uint64_t time_ns,
                              struct kernel_place *place);

@@ -1,0 +1,403 @@
+/*
+ * A binary is one mapping's claim on a content. Its loader job is the only writer: it sets `known`
+ * and then `identity`, and `content` and then `state`, each published by the atomic store.
+ *
+ * The kernel names a mapped file by device and inode, and a file can be rewritten in place. So each
+ * mapping is checked against the file anew, unless a check that came after the mapping found that
+ * the file had not changed since before it.
+ */
+
+#include <elf.h>
+
+#include "common/hash.h"
+#include "common/text.h"
+#include "daemon/binary/debug_names.h"
+#include "daemon/binary/ingest.h"
+#include "daemon/binary/jit.h"
+#include "daemon/binary/locate.h"
+
+#define DELETED_SUFFIX " (deleted)"
+/* Readers that take longer than this, on top of STALL_NS, hold no samples back. */
+#define READER_PATIENCE_NS (12 * NS_PER_SECOND)
+
+struct binary {
+    atomic_uint references;
+    _Atomic enum binary_state state;
+    _Atomic uint64_t progress_ns;
+    _Atomic(const struct file_identity *) identity;
+    atomic_bool provisional_was_used;
+    enum file_kind kind;
+    struct file_identity provisional;
+    struct file_identity known;
+    struct content *content;
+    pthread_mutex_t lock;
+    pthread_cond_t loaded;
+    struct binary_mapping mapping;
+    char path[];
+};
+
+struct load {
+    struct loader_job job;
+    struct binaries *binaries;
+    struct binary *binary;
+    struct content *content;
+    struct snapshot snapshot;
+    struct session *session;
+};
+
+/* How the kernel names memory that holds generated code. */
+static const char *const anonymous_prefixes[] = {
+    "//anon", "[anon",          "[heap]",
+    "[stack", "/anon_hugepage", "/dev/zero",
+    "/SYSV",  "/memfd:jit-",    "/memfd:doublemapper",
+};
+
+static enum file_kind kind_of_path(const char *path) {
+    if (strcmp(path, "[vdso]") == 0)
+        return FILE_VDSO;
+    for (size_t i = 0; i < ARRAY_SIZE(anonymous_prefixes); i++)
+        if (text_starts_with(path, anonymous_prefixes[i]))
+            return FILE_JIT;
+    return path[0] == '\0' ? FILE_JIT : path[0] == '[' ? FILE_UNREAD : FILE_ELF;
+}
+
+static uint64_t memo_key(const struct binary *binary) {
+    const struct binary_mapping *mapping = &binary->mapping;
+
+    if (binary->kind == FILE_VDSO)
+        return hash_mix(FILE_VDSO);
+    return hash_pair(hash_pair(mapping->device, mapping->inode), mapping->inode_generation);
+}
+
+/* With `provisional`, it stands for this mapping alone, so that it can become an alias. */
+static struct file_identity unread_identity(const struct binaries *binaries,
+                                            const struct binary *binary, bool provisional) {
+    const struct binary_mapping *mapping = &binary->mapping;
+    struct digester digester;
+
+    digester_start(&digester, "unread");
+    digester_add_text(&digester, binary->path);
+    digester_add(&digester, mapping->build_id, mapping->build_id_size);
+    digester_add_u64(&digester, memo_key(binary));
+    if (provisional) {
+        digester_add(&digester, &binaries->epoch, sizeof(binaries->epoch));
+        digester_add_u64(&digester, hash_pair(mapping->pid, mapping->mapped_ns));
+    }
+    return identity_make(FILE_UNREAD, digester_finish(&digester), mapping->build_id,
+                         mapping->build_id_size);
+}
+
+static void settle(struct binary *binary, enum binary_state state) {
+    binary->identity = &binary->known;
+    LOCK_SCOPE(&binary->lock);
+    binary->state = state;
+    pthread_cond_broadcast(&binary->loaded);
+}
+
+static void succeed(struct binary *binary, struct content *content) {
+    const struct facts_build_id *id = &content->facts.build_id;
+
+    binary->known = identity_make(binary->kind, content->digest, id->bytes, id->size);
+    binary->content = content_ref(content);
+    settle(binary, BINARY_READY);
+}
+
+static void fail(struct binaries *binaries, struct binary *binary, const char *reason) {
+    if (reason)
+        problems_add(&binaries->problems, binary->path, binary->mapping.uid, reason);
+    binary->known = unread_identity(binaries, binary, false);
+    settle(binary, BINARY_FAILED);
+}
+
+static bool has_mapped_build_id(const struct binary_mapping *mapping, const struct facts *facts) {
+    return !mapping->build_id_size || build_id_matches(mapping->build_id, mapping->build_id_size,
+                                                       facts->build_id.bytes, facts->build_id.size);
+}
+
+static struct content *find_loaded(struct binaries *binaries, const struct binary *binary,
+                                   const struct memo *memo) {
+    struct content *content = contents_find(binaries->contents, &memo->content);
+
+    if (content && content->has_rows && has_mapped_build_id(&binary->mapping, &content->facts))
+        return content;
+    content_unref(content);
+    return NULL;
+}
+
+static int load_file(struct load *load, int fd, struct error *error) {
+    struct binary *binary = load->binary;
+    int r;
+
+    snapshot_release(&load->snapshot);
+    session_free(TAKE_PTR(load->session));
+    content_unref(TAKE_PTR(load->content));
+    r = snapshot_take(load->binaries, fd, &binary->progress_ns, &load->snapshot, error);
+    if (r < 0)
+        return r;
+    load->content = contents_get(load->binaries->contents, &load->snapshot.digest);
+    if (!load->content)
+        return error_set(error, -ENOMEM, "%m");
+    binary->progress_ns = monotonic_ns() + READER_PATIENCE_NS;
+    r = content_load_rows(load->binaries, load->content, load->snapshot.fd, &load->session, error);
+    if (r >= 0 && !has_mapped_build_id(&binary->mapping, &load->content->facts))
+        return error_set(error, -ESTALE, "its build-id differs from that of the file that ran");
+    return r;
+}
+
+static int load_live(struct load *load, struct error *error) {
+    struct binaries *binaries = load->binaries;
+    struct binary *binary = load->binary;
+    struct memo memo = {.key = memo_key(binary), .seen_ns = monotonic_ns()}, last;
+    bool is_known = memos_find(&binaries->memos, memo.key, &last);
+    uint64_t root_id = ROOT_OWN;
+    AUTO_CLOSE int fd = binary->kind == FILE_VDSO
+                            ? vdso_open(error)
+                            : locate_mapped_file(binaries, &binary->mapping, &root_id, error);
+    struct stat status;
+    int r;
+
+    /* It is gone, but an earlier run of the same file has left its content. */
+    if (fd == -ENOENT && is_known && binary->mapping.inode_generation &&
+        last.changed_ns <= binary->mapping.mapped_ns &&
+        (load->content = find_loaded(binaries, binary, &last)))
+        return 0;
+    if (fd < 0)
+        return fd;
+    if (fstat(fd, &status) < 0)
+        return error_set(error, -errno, "cannot read it: %m");
+    memo.stamp = file_stamp(&status);
+    if (is_known && digest_equal(&last.stamp, &memo.stamp))
+        load->content = find_loaded(binaries, binary, &last);
+    r = load->content ? 0 : load_file(load, fd, error);
+    if (r < 0)
+        return r;
+
+    memo.content = load->content->digest;
+    if (binary->kind == FILE_VDSO)
+        memo.seen_ns = UINT64_MAX;
+    else
+        memo.changed_ns = file_changed_ns(&status);
+    memos_put(&binaries->memos, &memo);
+    content_set_source(load->content, root_id, binary->path);
+    return 0;
+}
+
+static int load_recorded(struct load *load, struct error *error) {
+    const struct binary_mapping *mapping = &load->binary->mapping;
+    CLEANUP(buffer_release) struct buffer path = {0};
+    bool is_vdso = load->binary->kind == FILE_VDSO;
+    AUTO_CLOSE int fd = is_vdso ? vdso_open(error) : locate_own_file(mapping->path);
+    int r = fd < 0 ? error_set(error, fd, "cannot open it: %m") : load_file(load, fd, error);
+
+    if (r < 0) {
+        closep(&fd);
+        fd = locate_in_debug_directory(load->binaries, mapping->build_id, mapping->build_id_size,
+                                       is_vdso ? "vdso" : "elf", &path);
+        if (fd < 0 || load_file(load, fd, NULL) < 0)
+            return r;
+    }
+    content_set_source(load->content, ROOT_OWN, path.size ? path.bytes : mapping->path);
+    return 0;
+}
+
+/* Names are made at once: the cache keeps them longer than the code that they come from. */
+static void keep_names(struct load *load) {
+    CLEANUP(blob_release) struct blob table = {0};
+    const struct binary *binary = load->binary;
+    struct error error;
+
+    if (load->snapshot.fd < 0)
+        return;
+    if (content_load_symbols(load->binaries, load->content, load->snapshot.fd, &load->session,
+                             &table, &error) < 0)
+        problems_add(&load->binaries->problems, binary->path, binary->mapping.uid, error.message);
+    else if (!load->binaries->recording)
+        debug_names_keep(load->binaries, load->content, binary->path, TAKE_PTR(load->session));
+}
+
+static void load_run(struct loader_job *job) {
+    struct load *load = (struct load *)job;
+    struct binaries *binaries = load->binaries;
+    struct binary *binary = load->binary;
+    struct error error = {""};
+
+    binary->progress_ns = monotonic_ns();
+    if ((binaries->recording ? load_recorded : load_live)(load, &error) < 0) {
+        fail(binaries, binary, error.message);
+        return;
+    }
+    succeed(binary, load->content);
+    problems_clear(&binaries->problems, binary->path, binary->mapping.uid);
+    if (binary->provisional_was_used) {
+        struct digest alias = digest_of_identity(&binary->provisional);
+
+        cache_put(binaries->cache, &alias, CACHE_ALIAS, &binary->known, sizeof(binary->known));
+    }
+    keep_names(load);
+}
+
+static void load_destroy(struct loader_job *job) {
+    struct load *load = (struct load *)job;
+
+    if (load->binary->state == BINARY_PENDING)
+        fail(load->binaries, load->binary, "too many files were waiting to be read");
+    session_free(load->session);
+    snapshot_release(&load->snapshot);
+    content_unref(load->content);
+    binary_unref(load->binary);
+    free(load);
+}
+
+static void start_loading(struct binaries *binaries, struct binary *binary) {
+    const struct binary_mapping *mapping = &binary->mapping;
+    CLEANUP(content_unrefp) struct content *content = NULL;
+    struct load *load;
+    struct memo memo;
+
+    if (!binaries->recording && memos_find(&binaries->memos, memo_key(binary), &memo) &&
+        mapping->mapped_ns && memo.changed_ns <= mapping->mapped_ns &&
+        mapping->mapped_ns <= memo.seen_ns && (content = find_loaded(binaries, binary, &memo))) {
+        succeed(binary, content);
+        return;
+    }
+    load = malloc(sizeof(*load));
+    if (!load) {
+        fail(binaries, binary, "out of memory");
+        return;
+    }
+    binary->provisional = unread_identity(binaries, binary, true);
+    binary->identity = &binary->provisional;
+    *load = (struct load){
+        .job = {.run = load_run,
+                .destroy = load_destroy,
+                .group = hash_pair(mapping->device, mapping->uid)},
+        .binaries = binaries,
+        .binary = binary_ref(binary),
+        .snapshot = SNAPSHOT_EMPTY,
+    };
+    loader_submit(binaries->loader, &load->job);
+}
+
+struct binary *binaries_get(struct binaries *binaries, const struct binary_mapping *mapping) {
+    const char *path = mapping->path ? mapping->path : "";
+    enum file_kind kind = kind_of_path(path);
+    struct binary *binary;
+    char map_path[32];
+    size_t length;
+
+    if (kind == FILE_JIT) {
+        snprintf(map_path, sizeof(map_path), JIT_MAP_PATH, mapping->pid);
+        path = map_path;
+    }
+    length = strlen(path) - (text_ends_with(path, DELETED_SUFFIX) ? strlen(DELETED_SUFFIX) : 0);
+    binary = calloc(1, sizeof(*binary) + length + 1);
+    if (!binary)
+        return NULL;
+    memcpy(binary->path, path, length);
+    binary->references = 1;
+    binary->progress_ns = monotonic_ns();
+    binary->kind = kind;
+    binary->mapping = *mapping;
+    binary->mapping.path = binary->path;
+    binary->mapping.build_id_size = MIN(mapping->build_id_size, sizeof(mapping->build_id));
+    pthread_mutex_init(&binary->lock, NULL);
+    pthread_cond_init(&binary->loaded, NULL);
+
+    if (kind == FILE_JIT && (binary->content = jit_attach(binaries, mapping))) {
+        binary->known = identity_make(FILE_JIT, binary->content->digest, NULL, 0);
+        settle(binary, BINARY_READY);
+    } else if (kind == FILE_JIT || kind == FILE_UNREAD) {
+        fail(binaries, binary, NULL);
+    } else if (kind == FILE_VDSO && !binaries->recording && mapping->end &&
+               mapping->end <= UINT32_MAX) {
+        /* A 32-bit process has a vDSO other than ours. */
+        fail(binaries, binary, NULL);
+    } else {
+        start_loading(binaries, binary);
+    }
+    return binary;
+}
+
+struct binary *binary_ref(struct binary *binary) {
+    atomic_fetch_add(&binary->references, 1);
+    return binary;
+}
+
+struct binary *binary_unref(struct binary *binary) {
+    if (!binary || atomic_fetch_sub(&binary->references, 1) > 1)
+        return NULL;
+    content_unref(binary->content);
+    pthread_cond_destroy(&binary->loaded);
+    pthread_mutex_destroy(&binary->lock);
+    free(binary);
+    return NULL;
+}
+
+enum binary_state binary_state(const struct binary *binary) {
+    return binary->state;
+}
+
+enum binary_state binary_wait(struct binary *binary, uint64_t deadline_ns) {
+    if (binary->state != BINARY_PENDING)
+        return binary->state;
+    LOCK_SCOPE(&binary->lock);
+    while (binary->state == BINARY_PENDING) {
+        uint64_t stall_ns = binary->progress_ns + STALL_NS, until_ns = MIN(deadline_ns, stall_ns);
+        struct timespec until = timespec_from_ns(until_ns);
+
+        if (monotonic_ns() >= until_ns)
+            break;
+        pthread_cond_clockwait(&binary->loaded, &binary->lock, CLOCK_MONOTONIC, &until);
+    }
+    return binary->state;
+}
+
+bool binary_stalled(const struct binary *binary) {
+    return binary->state == BINARY_PENDING && monotonic_ns() >= binary->progress_ns + STALL_NS;
+}
+
+const struct file_identity *binary_identity(const struct binary *binary) {
+    /* The flag goes up before the second look, so that the loader cannot miss a use. */
+    if (binary->identity == &binary->provisional)
+        ((struct binary *)binary)->provisional_was_used = true;
+    return binary->identity;
+}
+
+const char *binary_path(const struct binary *binary) {
+    return binary->path;
+}
+
+static const struct content *loaded_content(const struct binary *binary) {
+    return binary->state == BINARY_READY && binary->content->has_rows ? binary->content : NULL;
+}
+
+const struct unwind_row *binary_rows(const struct binary *binary, size_t *count) {
+    const struct content *content = loaded_content(binary);
+
+    *count = content ? content->rows.count : 0;
+    return *count ? content->rows.items : NULL;
+}
+
+bool binary_data_address(const struct binary *binary, uint64_t start, uint64_t page_offset,
+                         uint64_t address, uint64_t *file_address) {
+    const struct content *content = loaded_content(binary);
+    const struct facts_segment *segments, *end, *code = NULL;
+
+    if (!content)
+        return false;
+    segments = content->facts.segments;
+    end = segments + content->facts.segment_count;
+    /* A mapping starts on a page boundary, which may lie before its segment. */
+    for (const struct facts_segment *segment = segments; segment < end && !code; segment++)
+        if ((segment->flags & PF_X) && page_offset < segment->offset + segment->file_size)
+            code = segment;
+    if (!code)
+        return false;
+    address = address - start + page_offset - code->offset + code->address;
+    for (const struct facts_segment *segment = segments; segment < end; segment++)
+        if (address - segment->address < segment->memory_size) {
+            *file_address = address;
+            return true;
+        }
+    return false;
+}

@@ -1,0 +1,270 @@
+/*
+ * Tables are shared between users by the hash of a file's content, so the reader must parse exactly
+ * the bytes that were hashed: it gets a private copy, made in the same pass. A file too large to
+ * copy could change under the reader, so its hash covers its stamp instead, and it shares nothing
+ * with other files. A recording's files and cache belong to one user, and need no copy.
+ */
+
+#include "daemon/binary/ingest.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include "common/io.h"
+#include "common/tables/symbols.h"
+
+#define CHUNK_SIZE (64 * KIB)
+#define MEMORY_COPY_MAX (32 * MIB)
+
+struct source {
+    struct binaries *binaries;
+    int fd;
+    uint64_t size;
+    struct digest stamp;
+    _Atomic uint64_t *progress_ns;
+};
+
+/* Hashes the first `size` bytes and writes them to `copy_fd`, if any. -ENOSPC if that fails. */
+static int hash_and_copy(const struct source *source, uint64_t size, int copy_fd,
+                         struct digester *digester) {
+    AUTO_FREE char *chunk = malloc(CHUNK_SIZE);
+
+    if (!chunk)
+        return -ENOMEM;
+    for (uint64_t done = 0; done < size;) {
+        ssize_t count = pread(source->fd, chunk, MIN(CHUNK_SIZE, size - done), (off_t)done);
+
+        if (count <= 0)
+            return count < 0 ? -errno : -ESTALE;
+        if (!done && (count < SELFMAG || memcmp(chunk, ELFMAG, SELFMAG) != 0))
+            return -ENOEXEC;
+        if (copy_fd >= 0 && io_write_all(copy_fd, chunk, count) < 0)
+            return -ENOSPC;
+        if (loader_is_stopping(source->binaries->loader))
+            return -ESHUTDOWN;
+        digester_add(digester, chunk, count);
+        done += count;
+        if (source->progress_ns)
+            *source->progress_ns = monotonic_ns();
+    }
+    return 0;
+}
+
+static int hash_content(const struct source *source, int copy_fd, struct digest *digest) {
+    struct digester digester;
+    int r;
+
+    digester_start(&digester, "content");
+    r = hash_and_copy(source, source->size, copy_fd, &digester);
+    *digest = digester_finish(&digester);
+    return r;
+}
+
+/* The ways to take a snapshot return -ENOSPC to pass the file to the next one. */
+static int copy_to_cache(const struct source *source, struct snapshot *snapshot) {
+    struct cache *cache = source->binaries->cache;
+    struct cache_draft draft = {.fd = -1};
+    AUTO_CLOSE int fd = -1;
+    int r;
+
+    if (cache_draft_start(cache, source->size, &draft) < 0)
+        return -ENOSPC;
+    fd = draft.fd;
+    r = hash_content(source, fd, &snapshot->digest);
+    if (r < 0 || cache_has(cache, &snapshot->digest, CACHE_CODE))
+        cache_draft_discard(cache, &draft);
+    else
+        cache_draft_commit(cache, &draft, &snapshot->digest, CACHE_CODE);
+    if (r < 0)
+        return r;
+    /* The reader must not be able to write to the cache. */
+    snapshot->fd = file_reopen_regular(fd);
+    return MIN(snapshot->fd, 0);
+}
+
+static int copy_to_memory(const struct source *source, struct snapshot *snapshot) {
+    AUTO_CLOSE int fd = -1;
+    int r;
+
+    if (source->size > MEMORY_COPY_MAX || (fd = memfd_create("profd-code", MFD_CLOEXEC)) < 0)
+        return -ENOSPC;
+    r = hash_content(source, fd, &snapshot->digest);
+    if (r >= 0)
+        snapshot->fd = TAKE_FD(fd);
+    return r;
+}
+
+static int use_in_place(const struct source *source, struct snapshot *snapshot) {
+    struct digester digester;
+    int r;
+
+    if (source->binaries->recording) {
+        r = hash_content(source, -1, &snapshot->digest);
+    } else {
+        digester_start(&digester, "in place");
+        digester_add(&digester, &source->stamp, sizeof(source->stamp));
+        r = hash_and_copy(source, MIN(source->size, CHUNK_SIZE), -1, &digester);
+        snapshot->digest = digester_finish(&digester);
+    }
+    if (r < 0)
+        return r;
+    snapshot->fd = fcntl(source->fd, F_DUPFD_CLOEXEC, 3);
+    return snapshot->fd < 0 ? -errno : 0;
+}
+
+static bool recall(const struct source *source, struct snapshot *snapshot) {
+    struct binaries *binaries = source->binaries;
+    struct memo memo;
+
+    if (!memos_find(&binaries->memos, digest_key(&source->stamp), &memo) ||
+        !digest_equal(&memo.stamp, &source->stamp))
+        return false;
+    snapshot->digest = memo.content;
+    snapshot->fd = binaries->recording ? fcntl(source->fd, F_DUPFD_CLOEXEC, 3)
+                                       : cache_open(binaries->cache, &memo.content, CACHE_CODE);
+    return snapshot->fd >= 0;
+}
+
+int snapshot_take(struct binaries *binaries, int fd, _Atomic uint64_t *progress_ns,
+                  struct snapshot *snapshot, struct error *error) {
+    struct source source = {.binaries = binaries, .fd = fd, .progress_ns = progress_ns};
+    struct stat status;
+    int r = -ENOSPC;
+
+    if (fstat(fd, &status) < 0)
+        return error_set(error, -errno, "cannot read it: %m");
+    source.size = status.st_size;
+    source.stamp = file_stamp(&status);
+    if (recall(&source, snapshot))
+        return 0;
+
+    if (source.size < SELFMAG)
+        r = -ENOEXEC;
+    if (r == -ENOSPC && !binaries->recording)
+        r = copy_to_cache(&source, snapshot);
+    if (r == -ENOSPC && !binaries->recording)
+        r = copy_to_memory(&source, snapshot);
+    if (r == -ENOSPC)
+        r = use_in_place(&source, snapshot);
+    if (r == -ENOEXEC)
+        return error_set(error, r, "it is not an ELF file");
+    if (r == -ESTALE)
+        return error_set(error, r, "it was cut short while profd read it");
+    if (r < 0)
+        return error_set(error, r, "cannot read it: %m");
+    memos_put(&binaries->memos, &(struct memo){.key = digest_key(&source.stamp),
+                                               .seen_ns = monotonic_ns(),
+                                               .content = snapshot->digest,
+                                               .stamp = source.stamp});
+    return 0;
+}
+
+int vdso_open(struct error *error) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)getauxval(AT_SYSINFO_EHDR);
+    AUTO_CLOSE int fd = memfd_create("profd-vdso", MFD_CLOEXEC);
+    int r = fd < 0 ? -errno : header ? 0 : -ENOENT;
+
+    /* The section headers come last. */
+    if (r == 0)
+        r = io_write_all(fd, header, header->e_shoff + header->e_shnum * header->e_shentsize);
+    return r < 0 ? error_set(error, r, "cannot copy the vDSO: %m") : TAKE_FD(fd);
+}
+
+int cached_facts(struct binaries *binaries, const struct digest *digest, struct facts *facts) {
+    CLEANUP(blob_release) struct blob blob = {0};
+    int r = cache_map(binaries->cache, digest, CACHE_FACTS, &blob);
+
+    return r < 0 ? r : facts_open(facts, blob.bytes, blob.size);
+}
+
+int cached_symbols(struct binaries *binaries, const struct digest *digest, struct blob *table) {
+    struct symbols symbols;
+    int r = cache_map(binaries->cache, digest, CACHE_SYMBOLS, table);
+
+    if (r >= 0 && (r = symbols_open(&symbols, table->bytes, table->size)) < 0)
+        blob_release(table);
+    return r;
+}
+
+/* Has a reader make a table, and maps it from the cache, where it takes no memory of ours. */
+static int build_table(struct binaries *binaries, struct content *content, int fd,
+                       enum cache_kind kind, struct session **session, struct blob *table,
+                       struct error *error) {
+    struct blob stored = {0};
+    unsigned attempt = 0;
+    struct error reason;
+    bool entered;
+    int r;
+
+    if (content->defect)
+        return error_set(error, -ENOEXEC, "%s", content->defect);
+    entered = readers_enter(&binaries->readers);
+    do {
+        r = *session ? 0 : session_new(&binaries->readers, fd, session, &reason);
+        if (r >= 0)
+            r = (kind == CACHE_ROWS ? reader_get_rows : reader_get_symbols)((*session)->reader,
+                                                                            table, &reason);
+        if (r < 0)
+            session_free(TAKE_PTR(*session));
+    } while (readers_should_retry(&binaries->readers, r, attempt++));
+    if (entered)
+        readers_leave(&binaries->readers);
+
+    if (r == -ENOEXEC || r == -ETIMEDOUT)
+        content->defect = strdup(reason.message);
+    if (r < 0)
+        return error_set(error, r, "%s", reason.message);
+    if (cache_put(binaries->cache, &content->digest, kind, table->bytes, table->size) >= 0 &&
+        cache_map(binaries->cache, &content->digest, kind, &stored) >= 0) {
+        blob_release(table);
+        *table = stored;
+    }
+    return 0;
+}
+
+static bool map_cached_rows(struct binaries *binaries, struct content *content) {
+    struct blob *blob = &content->rows_blob;
+
+    if (cached_facts(binaries, &content->digest, &content->facts) >= 0 &&
+        cache_map(binaries->cache, &content->digest, CACHE_ROWS, blob) >= 0 &&
+        rows_open(&content->rows, blob->bytes, blob->size) >= 0)
+        return true;
+    blob_release(blob);
+    return false;
+}
+
+int content_load_rows(struct binaries *binaries, struct content *content, int fd,
+                      struct session **session, struct error *error) {
+    CLEANUP(buffer_release) struct buffer facts = {0};
+    struct blob *blob = &content->rows_blob;
+    int r;
+
+    if (content->has_rows)
+        return 0;
+    LOCK_SCOPE(&content->build_lock);
+    if (!content->has_rows && !map_cached_rows(binaries, content)) {
+        r = build_table(binaries, content, fd, CACHE_ROWS, session, blob, error);
+        if (r < 0)
+            return r;
+        content->facts = (*session)->facts;
+        if (facts_write(&content->facts, &facts) >= 0)
+            cache_put(binaries->cache, &content->digest, CACHE_FACTS, facts.bytes, facts.size);
+        r = rows_open(&content->rows, blob->bytes, blob->size);
+        if (r < 0) {
+            blob_release(blob);
+            return error_set(error, r, "its unwind table is damaged");
+        }
+    }
+    content->has_rows = true;
+    return 0;
+}
+
+int content_load_symbols(struct binaries *binaries, struct content *content, int fd,
+                         struct session **session, struct blob *table, struct error *error) {
+    LOCK_SCOPE(&content->build_lock);
+    if (cached_symbols(binaries, &content->digest, table) >= 0)
+        return 0;
+    return build_table(binaries, content, fd, CACHE_SYMBOLS, session, table, error);
+}

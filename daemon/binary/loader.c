@@ -1,0 +1,248 @@
+/*
+ * One mutex guards the queue, the list of running jobs and the counts; jobs run and are destroyed
+ * without it. Threads are detached, start when a job could run and none is idle, and leave when
+ * idle. Only a thread that ends a job can unblock that job's group, and it looks at the queue next.
+ */
+
+#include "daemon/binary/loader.h"
+
+#include <signal.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+
+#define THREADS_MAX 128
+#define THREADS_PER_GROUP 4
+#define QUEUED_MAX 65536
+#define IDLE_NS (5 * NS_PER_SECOND)
+#define STOP_NS (2 * NS_PER_SECOND)
+
+struct loader {
+    pthread_mutex_t lock;
+    pthread_cond_t work;
+    pthread_cond_t progress;
+    struct loader_job *queue;
+    struct loader_job **queue_end;
+    struct loader_job *running;
+    unsigned queued;
+    unsigned threads;
+    unsigned idle;
+    unsigned wakeups; /* idle threads that a new job has already claimed */
+    bool stopping;
+};
+
+int loader_new(struct loader **out) {
+    struct loader *loader = calloc(1, sizeof(*loader));
+
+    if (!loader)
+        return -ENOMEM;
+    pthread_mutex_init(&loader->lock, NULL);
+    pthread_cond_init(&loader->work, NULL);
+    pthread_cond_init(&loader->progress, NULL);
+    loader->queue_end = &loader->queue;
+    *out = loader;
+    return 0;
+}
+
+static bool wait_until(struct loader *loader, pthread_cond_t *condition, uint64_t deadline_ns) {
+    struct timespec deadline = timespec_from_ns(deadline_ns);
+
+    return pthread_cond_clockwait(condition, &loader->lock, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+static bool group_has_room(const struct loader *loader, uint64_t group) {
+    unsigned count = 0;
+
+    for (const struct loader_job *job = loader->running; job; job = job->next)
+        count += job->group == group;
+    return count < THREADS_PER_GROUP;
+}
+
+static struct loader_job *take_job(struct loader *loader) {
+    for (struct loader_job **link = &loader->queue; *link; link = &(*link)->next) {
+        struct loader_job *job = *link;
+
+        if (!group_has_room(loader, job->group))
+            continue;
+        *link = job->next;
+        if (!job->next)
+            loader->queue_end = link;
+        loader->queued--;
+        job->started_ns = clock_now_ns(CLOCK_MONOTONIC);
+        job->next = loader->running;
+        loader->running = job;
+        return job;
+    }
+    return NULL;
+}
+
+/* Called and returns with the lock held. */
+static void run_job(struct loader *loader, struct loader_job *job) {
+    struct loader_job **link = &loader->running;
+
+    pthread_mutex_unlock(&loader->lock);
+    job->run(job);
+    pthread_mutex_lock(&loader->lock);
+    while (*link != job)
+        link = &(*link)->next;
+    *link = job->next;
+    job->finished = true;
+    if (job->awaited) {
+        pthread_cond_broadcast(&loader->progress);
+        return;
+    }
+    pthread_mutex_unlock(&loader->lock);
+    job->destroy(job);
+    pthread_mutex_lock(&loader->lock);
+}
+
+static bool wait_for_work(struct loader *loader) {
+    uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + IDLE_NS;
+
+    loader->idle++;
+    while (!loader->wakeups && !loader->stopping && wait_until(loader, &loader->work, deadline_ns))
+        ;
+    loader->idle--;
+    if (!loader->wakeups)
+        return false;
+    loader->wakeups--;
+    return true;
+}
+
+static void *thread_main(void *argument) {
+    struct loader *loader = argument;
+
+    pthread_setname_np(pthread_self(), "profd-loader");
+    LOCK_SCOPE(&loader->lock);
+    while (!loader->stopping) {
+        struct loader_job *job = take_job(loader);
+
+        if (job)
+            run_job(loader, job);
+        else if (!wait_for_work(loader))
+            break;
+    }
+    loader->threads--;
+    pthread_cond_broadcast(&loader->progress);
+    return NULL;
+}
+
+static int start_thread(struct loader *loader) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    sigset_t all;
+    int r;
+
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setsigmask_np(&attributes, &all);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    r = -pthread_create(&thread, &attributes, thread_main, loader);
+    pthread_attr_destroy(&attributes);
+    loader->threads += r == 0;
+    return r;
+}
+
+static int enqueue(struct loader *loader, struct loader_job *job) {
+    if (loader->stopping)
+        return -ESHUTDOWN;
+    if (loader->queued >= QUEUED_MAX)
+        return -ENOBUFS;
+    if (loader->idle > loader->wakeups) {
+        loader->wakeups++;
+        pthread_cond_signal(&loader->work);
+    } else if (loader->threads < THREADS_MAX && group_has_room(loader, job->group)) {
+        int r = start_thread(loader);
+
+        if (r < 0 && !loader->threads)
+            return r;
+    }
+    job->next = NULL;
+    *loader->queue_end = job;
+    loader->queue_end = &job->next;
+    loader->queued++;
+    return 0;
+}
+
+int loader_submit(struct loader *loader, struct loader_job *job) {
+    int r;
+
+    pthread_mutex_lock(&loader->lock);
+    r = enqueue(loader, job);
+    pthread_mutex_unlock(&loader->lock);
+    if (r < 0)
+        job->destroy(job);
+    return r;
+}
+
+static bool group_has_stalled(const struct loader *loader, uint64_t group) {
+    for (const struct loader_job *job = loader->running; job; job = job->next)
+        if (job->group == group && !job->awaited)
+            return true;
+    return false;
+}
+
+int loader_call(struct loader *loader, struct loader_job *job, uint64_t timeout_ns) {
+    uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + timeout_ns;
+    int r;
+
+    pthread_mutex_lock(&loader->lock);
+    job->awaited = true;
+    r = group_has_stalled(loader, job->group) ? -ETIMEDOUT : enqueue(loader, job);
+    if (r < 0) {
+        pthread_mutex_unlock(&loader->lock);
+        job->destroy(job);
+        return r;
+    }
+    while (!job->finished && wait_until(loader, &loader->progress, deadline_ns))
+        ;
+    r = job->finished ? 0 : -ETIMEDOUT;
+    job->awaited = false;
+    pthread_mutex_unlock(&loader->lock);
+    return r;
+}
+
+unsigned loader_count_older(struct loader *loader, uint64_t age_ns) {
+    unsigned count = 0;
+
+    LOCK_SCOPE(&loader->lock);
+    for (const struct loader_job *job = loader->running; job; job = job->next)
+        count += clock_now_ns(CLOCK_MONOTONIC) - job->started_ns > age_ns;
+    return count;
+}
+
+bool loader_is_stopping(struct loader *loader) {
+    LOCK_SCOPE(&loader->lock);
+    return loader->stopping;
+}
+
+bool loader_free(struct loader *loader) {
+    uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + STOP_NS;
+    struct loader_job *queue;
+    bool ended;
+
+    if (!loader)
+        return true;
+    pthread_mutex_lock(&loader->lock);
+    loader->stopping = true;
+    pthread_cond_broadcast(&loader->work);
+    while (loader->threads && wait_until(loader, &loader->progress, deadline_ns))
+        ;
+    ended = !loader->threads;
+    queue = TAKE_PTR(loader->queue);
+    pthread_mutex_unlock(&loader->lock);
+
+    while (queue) {
+        struct loader_job *job = queue;
+
+        queue = job->next;
+        job->destroy(job);
+    }
+    if (ended) {
+        pthread_cond_destroy(&loader->work);
+        pthread_cond_destroy(&loader->progress);
+        pthread_mutex_destroy(&loader->lock);
+        free(loader);
+    }
+    return ended;
+}

@@ -1,0 +1,237 @@
+#include "daemon/binary/locate.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/statfs.h>
+
+#include "common/cursor.h"
+#include "common/io.h"
+#include "common/text.h"
+
+/* The coarse clock of file times, and the gap between our readings of two clocks. */
+#define CHANGE_SLACK_NS (2 * NS_PER_MS)
+#define BCACHEFS_MAGIC 0xca451a4e
+
+struct search {
+    const struct binary_mapping *mapping;
+    bool overwritten;
+    int refusal; /* the errno that says most about a failure */
+};
+
+uint64_t file_changed_ns(const struct stat *status) {
+    /* Anybody can set mtime, and a rename moves ctime: only a write makes both recent. */
+    const struct timespec *change =
+        status->st_mtime < status->st_ctime || (status->st_mtime == status->st_ctime &&
+                                                status->st_mtim.tv_nsec < status->st_ctim.tv_nsec)
+            ? &status->st_mtim
+            : &status->st_ctim;
+    uint64_t boot_ns = clock_now_ns(CLOCK_REALTIME) - monotonic_ns();
+    uint64_t change_ns = MAX(change->tv_sec, 0) * NS_PER_SECOND + change->tv_nsec;
+
+    /* A time in the future comes from another machine's clock, and says nothing. */
+    if (change_ns <= boot_ns || change_ns - boot_ns > monotonic_ns() + CHANGE_SLACK_NS)
+        return 0;
+    return change_ns - boot_ns;
+}
+
+static bool is_mapped_inode(const struct binary_mapping *mapping, int path_fd,
+                            const struct stat *status) {
+    struct statfs filesystem;
+
+    if (status->st_dev == mapping->device && status->st_ino == mapping->inode)
+        return true;
+    if (fstatfs(path_fd, &filesystem) < 0)
+        return false;
+    /*
+     * These give stat() a device of the layer or subvolume, and mappings another. Overlayfs may
+     * also put the layer's number into the inode's top bits.
+     */
+    switch ((uint32_t)filesystem.f_type) {
+    case OVERLAYFS_SUPER_MAGIC:
+        return (status->st_ino ^ mapping->inode) << 8 == 0;
+    case BTRFS_SUPER_MAGIC:
+    case BCACHEFS_MAGIC:
+        return status->st_ino == mapping->inode;
+    default:
+        return false;
+    }
+}
+
+/* Inode numbers are reused at once, and the generation tells the files apart. */
+static bool is_mapped_generation(const struct binary_mapping *mapping, int fd) {
+    struct statfs filesystem;
+    long generation = 0;
+
+    if (!mapping->inode_generation || fstatfs(fd, &filesystem) < 0 ||
+        filesystem.f_type == FUSE_SUPER_MAGIC || ioctl(fd, FS_IOC_GETVERSION, &generation) < 0)
+        return true;
+    return (uint32_t)generation == (uint32_t)mapping->inode_generation;
+}
+
+/* Takes `candidate` over: an O_PATH descriptor or a negative errno. */
+static int try_candidate(struct search *search, int candidate, bool is_still_mapped) {
+    const struct binary_mapping *mapping = search->mapping;
+    AUTO_CLOSE int path_fd = candidate, fd = -1;
+    struct stat status;
+
+    if (path_fd == -EACCES || path_fd == -EPERM)
+        search->refusal = path_fd;
+    if (path_fd < 0 || fstat(path_fd, &status) < 0 || !is_mapped_inode(mapping, path_fd, &status))
+        return -ENOENT;
+    fd = file_reopen_regular(path_fd);
+    if (fd < 0)
+        return search->refusal = fd;
+    if (!is_mapped_generation(mapping, fd))
+        return -ENOENT;
+    if (!is_still_mapped && mapping->mapped_ns &&
+        file_changed_ns(&status) > mapping->mapped_ns + CHANGE_SLACK_NS) {
+        search->overwritten = true;
+        return -ESTALE;
+    }
+    return TAKE_FD(fd);
+}
+
+/* Takes `root` over. */
+static int try_root(struct search *search, int root) {
+    AUTO_CLOSE int root_fd = root;
+
+    if (root_fd < 0)
+        return root_fd;
+    return try_candidate(search, root_resolve(root_fd, search->mapping->path), false);
+}
+
+/* A later mprotect() splits a mapping, which changes its name in map_files. */
+static int try_all_map_files(struct search *search) {
+    AUTO_CLOSE int path_fd = process_open_link(search->mapping->pid, "map_files");
+    AUTO_CLOSE int fd = path_fd < 0 ? -1 : openat(path_fd, ".", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSEDIR DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+
+    if (!directory)
+        return -ENOENT;
+    fd = -1;
+    for (struct dirent *entry; (entry = readdir(directory));) {
+        uint64_t start = strtoull(entry->d_name, NULL, 16);
+        int found;
+
+        if (start < search->mapping->start || start >= search->mapping->end)
+            continue;
+        found = try_candidate(search, openat(path_fd, entry->d_name, O_PATH | O_CLOEXEC), true);
+        if (found >= 0)
+            return found;
+    }
+    return -ENOENT;
+}
+
+static int try_process(struct search *search) {
+    const struct binary_mapping *mapping = search->mapping;
+    char name[64];
+    int fd;
+
+    snprintf(name, sizeof(name), "map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
+    fd = try_candidate(search, process_open_link(mapping->pid, name), true);
+    if (fd < 0)
+        fd = try_candidate(search, process_open_link(mapping->pid, "exe"), true);
+    return fd < 0 ? try_all_map_files(search) : fd;
+}
+
+int locate_mapped_file(struct binaries *binaries, const struct binary_mapping *mapping,
+                       uint64_t *root_id, struct error *error) {
+    struct search search = {.mapping = mapping};
+    struct roots *roots = &binaries->roots;
+    uint64_t ids[ROOTS_MAX + 1];
+    AUTO_CLOSE int root_fd = roots_open_of_process(roots, mapping->pid, root_id);
+    int fd = root_fd == -ENOENT || root_fd == -ESRCH ? root_fd : try_process(&search);
+
+    if (fd < 0)
+        fd = try_root(&search, TAKE_FD(root_fd));
+    /* The process may have exited, but a parent or a neighbour still sees the same files. */
+    for (size_t i = 0; fd < 0 && i < BINARY_RELATIVES; i++)
+        fd = try_root(&search, roots_open_of_process(roots, mapping->relatives[i], root_id));
+    for (size_t i = 0, count = fd < 0 ? roots_list(roots, ids) : 0; fd < 0 && i < count; i++)
+        fd = try_root(&search, roots_open(roots, *root_id = ids[i]));
+    /* A parent that mapped it before the fork reaches it even when it has no name. */
+    for (size_t i = 0; fd < 0 && i < BINARY_RELATIVES && mapping->relatives[i]; i++)
+        fd = try_candidate(&search, process_open_link(mapping->relatives[i], "exe"), false);
+
+    if (fd >= 0)
+        return fd;
+    if (search.overwritten)
+        return error_set(error, -ESTALE, "it was written over before profd could read it");
+    if (search.refusal == -EBADFD)
+        return error_set(error, search.refusal, "it is not a regular file");
+    if (search.refusal)
+        return error_set(error, search.refusal, "cannot open it: %m");
+    return error_set(
+        error, -ENOENT,
+        "it was removed or replaced, and its process ended, before profd could read it");
+}
+
+bool build_id_matches(const uint8_t *a, size_t a_size, const uint8_t *b, size_t b_size) {
+    for (size_t i = 0; i < FILE_BUILD_ID_SIZE; i++)
+        if ((i < a_size ? a[i] : 0) != (i < b_size ? b[i] : 0))
+            return false;
+    return a_size && b_size;
+}
+
+void build_id_append_path(struct buffer *out, const char *directory, const uint8_t *id,
+                          size_t size) {
+    buffer_printf(out, "%s/.build-id/%02x/", directory, id[0]);
+    text_append_hex(out, id + 1, size - 1);
+}
+
+size_t build_id_read_notes(const char *path, uint8_t id[FILE_BUILD_ID_SIZE]) {
+    CLEANUP(buffer_release) struct buffer notes = {0};
+    struct cursor cursor;
+
+    if (io_read_file(AT_FDCWD, path, MIB, &notes) < 0)
+        return 0;
+    for (cursor = cursor_over(notes.bytes, notes.size); cursor.left;) {
+        uint64_t name_size = cursor_u32(&cursor), size = cursor_u32(&cursor);
+        uint32_t type = cursor_u32(&cursor);
+        const char *name = cursor_bytes(&cursor, ALIGN_UP(name_size, 4));
+        const void *bytes = cursor_bytes(&cursor, ALIGN_UP(size, 4));
+
+        if (name && bytes && type == NT_GNU_BUILD_ID && name_size == 4 &&
+            memcmp(name, "GNU", 4) == 0) {
+            memcpy(id, bytes, MIN(size, FILE_BUILD_ID_SIZE));
+            return MIN(size, FILE_BUILD_ID_SIZE);
+        }
+    }
+    return 0;
+}
+
+int locate_own_file(const char *path) {
+    AUTO_CLOSE int path_fd = open(path, O_PATH | O_CLOEXEC);
+
+    return path_fd < 0 ? -errno : file_reopen_regular(path_fd);
+}
+
+int locate_in_debug_directory(struct binaries *binaries, const uint8_t *id, size_t size,
+                              const char *name, struct buffer *path) {
+    CLEANUP(buffer_release) struct buffer candidate = {0};
+
+    /* Trailing zeros may be padding, which the directory's name lacks. */
+    for (; binaries->debug_directory && size >= 2; size--) {
+        int fd;
+
+        buffer_truncate(&candidate, 0);
+        build_id_append_path(&candidate, binaries->debug_directory, id, size);
+        /* Old versions of perf link the build-id to the file, and new ones to a directory. */
+        fd = strcmp(name, "debug") == 0 ? -ENOENT : locate_own_file(buffer_text(&candidate));
+        if (fd < 0) {
+            buffer_printf(&candidate, "/%s", name);
+            fd = locate_own_file(buffer_text(&candidate));
+        }
+        if (fd >= 0 && path)
+            buffer_append_text(path, buffer_text(&candidate));
+        if (fd >= 0)
+            return fd;
+        if (id[size - 1])
+            break;
+    }
+    return -ENOENT;
+}

@@ -1,0 +1,110 @@
+#include "daemon/binary/readers.h"
+
+#include "common/io.h"
+
+#define BUILDERS_MAX 3
+#define BUILDER_WAIT_NS (5 * NS_PER_SECOND)
+
+void readers_init(struct readers *readers) {
+    pthread_mutex_init(&readers->lock, NULL);
+    sem_init(&readers->builders, 0, BUILDERS_MAX);
+    io_find_program("profd-reader", &readers->program);
+}
+
+void readers_release(struct readers *readers) {
+    for (size_t i = 0; i < READERS_PARKED_MAX; i++)
+        session_free(readers->parked[i]);
+    sem_destroy(&readers->builders);
+    pthread_mutex_destroy(&readers->lock);
+    free(readers->program);
+}
+
+int session_new(struct readers *readers, int fd, struct session **out, struct error *error) {
+    CLEANUP(session_freep) struct session *session = calloc(1, sizeof(*session));
+    int r;
+
+    if (!session)
+        return error_set(error, -ENOMEM, "%m");
+    if (!readers->program)
+        return error_set(error, -ENOENT, "profd-reader is not installed beside profd");
+    r = reader_start(readers->program, READER_TIMEOUT_NS, &session->reader, error);
+    if (r >= 0 && fd >= 0)
+        r = reader_attach(session->reader, READER_MAIN, fd, &session->facts, error);
+    if (r < 0)
+        return r;
+    *out = TAKE_PTR(session);
+    return 0;
+}
+
+void session_free(struct session *session) {
+    if (!session)
+        return;
+    if (session->reader)
+        reader_free(session->reader);
+    free(session->debug_path);
+    free(session);
+}
+
+bool readers_should_retry(struct readers *readers, int result, unsigned attempt) {
+    if (result != -EPIPE && result != -ETIMEDOUT)
+        return false;
+    readers->failures++;
+    return attempt == 0;
+}
+
+bool readers_enter(struct readers *readers) {
+    struct timespec deadline = timespec_from_ns(clock_now_ns(CLOCK_REALTIME) + BUILDER_WAIT_NS);
+
+    /* Readers that hang must not keep other files waiting. */
+    return TEMP_FAILURE_RETRY(sem_timedwait(&readers->builders, &deadline)) == 0;
+}
+
+void readers_leave(struct readers *readers) {
+    sem_post(&readers->builders);
+}
+
+void readers_park(struct readers *readers, struct session *session) {
+    struct session **slot = NULL, *evicted;
+
+    pthread_mutex_lock(&readers->lock);
+    for (size_t i = 0; i < READERS_PARKED_MAX; i++)
+        if (!readers->parked[i])
+            slot = &readers->parked[i];
+    if (!slot)
+        slot = &readers->parked[readers->next_slot++ % READERS_PARKED_MAX];
+    evicted = *slot;
+    *slot = session;
+    pthread_mutex_unlock(&readers->lock);
+    session_free(evicted);
+}
+
+struct session *readers_unpark(struct readers *readers, const struct digest *key) {
+    LOCK_SCOPE(&readers->lock);
+    for (size_t i = 0; i < READERS_PARKED_MAX; i++) {
+        const struct session *session = readers->parked[i];
+
+        if (session && digest_equal(&session->key, key) && reader_is_usable(session->reader))
+            return TAKE_PTR(readers->parked[i]);
+    }
+    return NULL;
+}
+
+bool readers_have_parked(struct readers *readers) {
+    LOCK_SCOPE(&readers->lock);
+    for (size_t i = 0; i < READERS_PARKED_MAX; i++)
+        if (readers->parked[i])
+            return true;
+    return false;
+}
+
+void readers_sweep(struct readers *readers) {
+    for (size_t i = 0; i < READERS_PARKED_MAX; i++) {
+        struct session *gone = NULL;
+
+        pthread_mutex_lock(&readers->lock);
+        if (readers->parked[i] && !reader_is_usable(readers->parked[i]->reader))
+            gone = TAKE_PTR(readers->parked[i]);
+        pthread_mutex_unlock(&readers->lock);
+        session_free(gone);
+    }
+}

@@ -1,0 +1,58 @@
+#pragma once
+
+/* The profd-reader processes: starting them, trying again, and keeping a few warm. Thread-safe. */
+
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#include "common/clock.h"
+#include "common/tables/reader.h"
+#include "daemon/binary/digest.h"
+
+#define READER_TIMEOUT_NS (60 * NS_PER_SECOND)
+#define READERS_PARKED_MAX 4
+
+/* A reader, and what it has been given. */
+struct session {
+    struct reader *reader;
+    struct digest key;
+    struct facts facts; /* of the main file */
+    bool has_debug;
+    bool has_alt;
+    bool debug_is_private;
+    bool pins_mount; /* it holds a file on a filesystem that somebody may want to unmount */
+    struct digest debug_stamp;
+    struct facts debug_facts;
+    char *debug_path;
+};
+
+struct readers {
+    char *program;
+    sem_t builders;
+    atomic_uint failures;
+    pthread_mutex_t lock;
+    struct session *parked[READERS_PARKED_MAX];
+    unsigned next_slot;
+};
+
+void readers_init(struct readers *readers);
+void readers_release(struct readers *readers);
+
+/* Starts a reader on `fd`, or on no file if that is negative. */
+int session_new(struct readers *readers, int fd, struct session **out, struct error *error);
+void session_free(struct session *session);
+DEFINE_CLEANUP(struct session *, session_free)
+
+/* Counts a crash or a hang, and says whether to try again after this, the `attempt`th from 0. */
+bool readers_should_retry(struct readers *readers, int result, unsigned attempt);
+
+/* Bounds the readers that build tables at once. False if the wait was given up: do not leave. */
+bool readers_enter(struct readers *readers);
+void readers_leave(struct readers *readers);
+
+/* Takes the session over, to hand it out again by its key. */
+void readers_park(struct readers *readers, struct session *session);
+struct session *readers_unpark(struct readers *readers, const struct digest *key);
+bool readers_have_parked(struct readers *readers);
+/* Reaps the parked readers that have left. */
+void readers_sweep(struct readers *readers);
