@@ -1,20 +1,16 @@
-/*
- * capstone 4 does not know much of AVX-512, nor the newer system instructions. Their lengths
- * follow from the encoding alone, so they are measured here and shown as bytes, and the
- * instructions after them stay aligned.
- */
-
 #include <capstone.h>
 
 #include "daemon/reader/decoder.h"
+#include "daemon/reader/encoding_x86_64.h"
 
-#define INSTRUCTION_SIZE_MAX 15
+#define OPCODE_FWAIT 0x9b
 #define LOWEST_ADDRESS 0x10000
 
 struct decoder {
     csh handle;
     cs_insn *instruction;
-    char bytes_text[INSTRUCTION_SIZE_MAX * 5 + 1];
+    char mnemonic[CS_MNEMONIC_SIZE];
+    char text[INSTRUCTION_SIZE_MAX * 5 + CS_MNEMONIC_SIZE + 4];
 };
 
 int decoder_new(enum code_syntax syntax, struct decoder **decoder) {
@@ -42,61 +38,19 @@ void decoder_free(struct decoder *decoder) {
     free(decoder);
 }
 
-static bool is_prefix(uint8_t byte) {
-    return (byte & 0xf0) == 0x40 || (byte & 0xe7) == 0x26 || (byte & 0xfc) == 0x64 ||
-           byte == 0xf0 || byte == 0xf2 || byte == 0xf3;
-}
+static void show_bytes(struct decoder *decoder, const uint8_t *bytes,
+                       const struct encoding *encoding, struct decoded *decoded) {
+    size_t size = encoding->size ?: 1;
 
-static void skip_operands(struct cursor *code) {
-    uint8_t modrm = cursor_u8(code), mode = modrm >> 6, base = modrm & 7;
-
-    if (mode == 3)
-        return;
-    if (base == 4)
-        base = cursor_u8(code) & 7;
-    cursor_bytes(code, mode == 1 ? 1 : mode == 2 || base == 5 ? 4 : 0);
-}
-
-/* The size of an instruction in the two- and three-byte opcode maps, or 0 for any other. */
-static size_t measure(struct cursor code, bool *is_vector) {
-    size_t available = code.left = MIN(code.left, INSTRUCTION_SIZE_MAX);
-    uint8_t escape, map = 1;
-
-    do
-        escape = cursor_u8(&code);
-    while (is_prefix(escape));
-
-    *is_vector = escape != 0x0f;
-    if (escape == 0xc5) { /* two-byte VEX */
-        cursor_u8(&code);
-    } else if (escape == 0xc4) { /* three-byte VEX */
-        map = cursor_u16(&code) & 0x1f;
-    } else if (escape == 0x62) { /* EVEX */
-        map = cursor_u8(&code) & 7;
-        cursor_u16(&code);
-    } else if (escape != 0x0f) {
-        return 0;
-    } else if (code.left && (*code.at == 0x38 || *code.at == 0x3a)) {
-        map = cursor_u8(&code) == 0x38 ? 2 : 3;
-    }
-
-    uint8_t opcode = cursor_u8(&code);
-    if (map != 1 || opcode != 0x77) /* vzeroupper and vzeroall have no operands */
-        skip_operands(&code);
-    if (map == 3 || (map == 1 && ((opcode & 0xfc) == 0x70 || opcode == 0xc2 ||
-                                  (opcode >= 0xc4 && opcode <= 0xc6))))
-        cursor_u8(&code);
-    return code.failed ? 0 : available - code.left;
-}
-
-static void show_bytes(struct decoder *decoder, const uint8_t *bytes, size_t size,
-                       struct decoded *decoded) {
     for (size_t i = 0; i < size; i++)
-        snprintf(decoder->bytes_text + 5 * i, 6, "0x%02x,", bytes[i]);
-    decoder->bytes_text[5 * size - 1] = 0;
+        snprintf(decoder->text + 5 * i, 6, "0x%02x,", bytes[i]);
+    decoder->text[5 * size - 1] = 0;
+    if (encoding_mnemonic(encoding, decoder->mnemonic, sizeof(decoder->mnemonic)))
+        snprintf(decoder->text + 5 * size - 1, sizeof(decoder->mnemonic) + 4, "  # %s",
+                 decoder->mnemonic);
     *decoded = (struct decoded){
         .mnemonic = ".byte",
-        .operands = decoder->bytes_text,
+        .operands = decoder->text,
         .size = size,
         .kind = INSTRUCTION_UNDECODED,
     };
@@ -156,19 +110,12 @@ static void find_reference(const cs_insn *instruction, struct decoded *decoded) 
     }
 }
 
-void decoder_decode(struct decoder *decoder, struct cursor code, uint64_t address,
-                    struct decoded *decoded) {
+static bool decode_known(struct decoder *decoder, struct cursor code, uint64_t address,
+                         struct decoded *decoded) {
     cs_insn *instruction = decoder->instruction;
-    const uint8_t *at = code.at;
-    size_t left = code.left;
-    bool is_vector;
-    size_t measured = measure(code, &is_vector);
 
-    if (!cs_disasm_iter(decoder->handle, &at, &left, &address, instruction) ||
-        (is_vector && measured && measured != instruction->size)) {
-        show_bytes(decoder, code.at, measured ?: 1, decoded);
-        return;
-    }
+    if (!cs_disasm_iter(decoder->handle, &code.at, &code.left, &address, instruction))
+        return false;
     *decoded = (struct decoded){
         .mnemonic = instruction->mnemonic,
         .operands = instruction->op_str,
@@ -176,6 +123,31 @@ void decoder_decode(struct decoder *decoder, struct cursor code, uint64_t addres
         .kind = kind_of(decoder),
     };
     find_reference(instruction, decoded);
+    return true;
+}
+
+/* Assemblers and objdump take fwait and fnstcw for one instruction, fstcw, and so for its kin. */
+static bool decode_waiting(struct decoder *decoder, struct cursor code, uint64_t address,
+                           struct decoded *decoded) {
+    if (cursor_u8(&code) != OPCODE_FWAIT || !code.left ||
+        !decode_known(decoder, code, address + 1, decoded) ||
+        strncmp(decoded->mnemonic, "fn", 2) != 0 || decoder->instruction->id == X86_INS_FNOP)
+        return false;
+    snprintf(decoder->mnemonic, sizeof(decoder->mnemonic), "f%s", decoded->mnemonic + 2);
+    decoded->mnemonic = decoder->mnemonic;
+    decoded->size++;
+    return true;
+}
+
+void decoder_decode(struct decoder *decoder, struct cursor code, uint64_t address,
+                    struct decoded *decoded) {
+    struct encoding encoding = encoding_read(code);
+
+    if (decode_waiting(decoder, code, address, decoded))
+        return;
+    if (!decode_known(decoder, code, address, decoded) ||
+        (encoding.size && encoding.scheme != ENCODING_LEGACY && encoding.size != decoded->size))
+        show_bytes(decoder, code.at, &encoding, decoded);
 }
 
 static bool is_register(const cs_x86_op *operand, x86_reg wanted) {

@@ -18,6 +18,7 @@ reader = declare_dependency(
     'decompress.c',
     'demangle.c',
     'disassemble.c',
+    'encoding_x86_64.c',
     'golang.c',
     'image.c',
     'infer_x86_64.c',

@@ -161,10 +161,17 @@ static void add_other_functions(struct naming *naming, bool has_symtab) {
     struct golang_walk golang = golang_walk_over(naming->image);
     struct golang_function function;
 
-    while (cfi_next(&unwind))
-        add_candidate(
-            naming, SYMBOL_CODE,
-            (struct candidate){"", unwind.function.start, unwind.function.size, 0, FLAW_NAMELESS});
+    while (cfi_next(&unwind)) {
+        struct candidate bounds = {"", unwind.function.start, unwind.function.size, 0,
+                                   FLAW_NAMELESS};
+
+        /* A signal trampoline's entry starts a byte early, for unwinders that look up ip - 1. */
+        if (unwind.function.common.is_signal_frame && bounds.address % 16 == 15) {
+            bounds.address++;
+            bounds.size--;
+        }
+        add_candidate(naming, SYMBOL_CODE, bounds);
+    }
     while (!has_symtab && golang_next(&golang, &function))
         add_candidate(naming, SYMBOL_CODE,
                       (struct candidate){function.name, function.address, function.size, 0, 0});
