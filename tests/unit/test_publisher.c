@@ -1,0 +1,160 @@
+/* The BPF tier's tables, in plain memory, filled with this process's own files. */
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "common/clock.h"
+#include "daemon/binary/binaries.h"
+#include "daemon/process/processes.h"
+#include "daemon/unwind/publisher.h"
+
+#include <cmocka.h>
+
+#define START_NS NS_PER_HOUR
+#define IMAGE_ID 77
+
+struct code {
+    uint64_t address;
+    const struct unwind_row *rows;
+    size_t row_count;
+};
+
+struct fixture {
+    struct binaries *binaries;
+    struct processes *processes;
+    struct process *self;
+    struct code own;
+    struct code cmocka;
+    struct publisher_tables tables;
+    struct publisher *publisher;
+};
+
+static struct code load(struct process *process, uint64_t address) {
+    CLEANUP(mappings_unrefp) struct mappings *mappings = process_mappings(process);
+    struct binary *binary =
+        process_binary(process, mappings_find_below(mappings, address), getuid());
+    struct code code = {.address = address};
+
+    assert_int_equal(binary_wait(binary, clock_now_ns(CLOCK_MONOTONIC) + NS_PER_MINUTE),
+                     BINARY_READY);
+    code.rows = binary_rows(binary, &code.row_count);
+    assert_true(code.row_count > 0);
+    return code;
+}
+
+/* There is room for the rows of either file, but not of both. */
+static int set_up(void **state) {
+    struct fixture *fixture = *state = calloc(1, sizeof(*fixture));
+    struct publisher_tables *tables = &fixture->tables;
+    struct error error;
+
+    assert_int_equal(binaries_new(&(struct binaries_options){0}, &fixture->binaries, &error), 0);
+    assert_int_equal(processes_new(fixture->binaries, PROCESSES_LIVE, &fixture->processes), 0);
+    assert_int_equal(
+        processes_scan(fixture->processes, &(struct process_scope){.pid = getpid()}, &error), 0);
+    processes_advance(fixture->processes, clock_now_ns(CLOCK_MONOTONIC));
+    fixture->self = processes_find(fixture->processes, getpid(), clock_now_ns(CLOCK_MONOTONIC));
+    fixture->own = load(fixture->self, (uintptr_t)load);
+    fixture->cmocka = load(fixture->self, (uintptr_t)__builtin_return_address(0));
+
+    tables->mapping_capacity = 8;
+    tables->row_capacity = MAX(fixture->own.row_count, fixture->cmocka.row_count);
+    tables->buckets = calloc(PUBLISHED_BUCKETS, sizeof(*tables->buckets));
+    tables->mappings = calloc(tables->mapping_capacity, sizeof(*tables->mappings));
+    tables->rows = calloc(tables->row_capacity, sizeof(*tables->rows));
+    return publisher_new(tables, &fixture->publisher);
+}
+
+static int tear_down(void **state) {
+    struct fixture *fixture = *state;
+
+    publisher_free(fixture->publisher);
+    free(fixture->tables.buckets);
+    free(fixture->tables.mappings);
+    free(fixture->tables.rows);
+    process_unref(fixture->self);
+    processes_free(fixture->processes);
+    binaries_free(fixture->binaries);
+    free(fixture);
+    return 0;
+}
+
+static const struct published_process *own_slot(const struct fixture *fixture) {
+    return fixture->tables.buckets[getpid() % PUBLISHED_BUCKETS].ways;
+}
+
+/* Looks as BPF would. */
+static bool can_walk(const struct fixture *fixture, const struct code *code) {
+    const struct published_process *slot = own_slot(fixture);
+
+    if (!slot->serial || slot->pid != (uint32_t)getpid() || slot->image_id != IMAGE_ID)
+        return false;
+    for (size_t i = 0; i < slot->mapping_count; i++) {
+        const struct published_mapping *mapping =
+            &fixture->tables.mappings[slot->first_mapping + i];
+
+        if (code->address < mapping->start || code->address >= mapping->end)
+            continue;
+        assert_int_equal(mapping->row_count, code->row_count);
+        assert_memory_equal(fixture->tables.rows + mapping->first_row, code->rows,
+                            code->row_count * sizeof(*code->rows));
+        return true;
+    }
+    return false;
+}
+
+static void offer(struct fixture *fixture, const struct code *code, uint64_t time_ns) {
+    publisher_offer(fixture->publisher, fixture->self, getuid(), IMAGE_ID, code->address, time_ns);
+}
+
+static void what_is_in_use_keeps_its_room(void **state) {
+    struct fixture *fixture = *state;
+    uint32_t serial;
+
+    offer(fixture, &fixture->own, START_NS);
+    serial = own_slot(fixture)->serial;
+    offer(fixture, &fixture->own, START_NS + 1);
+    offer(fixture, &fixture->cmocka, START_NS + 2);
+    assert_true(can_walk(fixture, &fixture->own));
+    assert_false(can_walk(fixture, &fixture->cmocka));
+    assert_int_equal(own_slot(fixture)->serial, serial);
+    assert_int_equal(publisher_statistics(fixture->publisher).refusals, 1);
+}
+
+static void idle_rows_make_room(void **state) {
+    struct fixture *fixture = *state;
+
+    offer(fixture, &fixture->own, START_NS);
+    publisher_distrust(fixture->publisher, getpid(), START_NS);
+    offer(fixture, &fixture->own, START_NS + NS_PER_SECOND);
+    assert_false(can_walk(fixture, &fixture->own));
+
+    offer(fixture, &fixture->cmocka, START_NS + NS_PER_MINUTE);
+    assert_true(can_walk(fixture, &fixture->cmocka));
+    assert_false(can_walk(fixture, &fixture->own));
+    assert_int_equal(publisher_statistics(fixture->publisher).evictions, 1);
+}
+
+static void what_is_unused_expires(void **state) {
+    struct fixture *fixture = *state;
+
+    offer(fixture, &fixture->own, START_NS);
+    publisher_touch(fixture->publisher, getpid(), START_NS + 4 * NS_PER_MINUTE);
+    publisher_expire(fixture->publisher, START_NS + 8 * NS_PER_MINUTE);
+    assert_true(can_walk(fixture, &fixture->own));
+
+    publisher_expire(fixture->publisher, START_NS + 10 * NS_PER_MINUTE);
+    assert_false(can_walk(fixture, &fixture->own));
+    assert_int_equal(publisher_statistics(fixture->publisher).rows, 0);
+    assert_int_equal(publisher_statistics(fixture->publisher).processes, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(what_is_in_use_keeps_its_room, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(idle_rows_make_room, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(what_is_unused_expires, set_up, tear_down),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
