@@ -1,0 +1,144 @@
+"""Kernels and Debian trees for tests: fetched once, kept in a cache, never installed."""
+
+import contextlib
+import fcntl
+import hashlib
+import lzma
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).resolve().parent
+CACHE = Path(os.environ.get("PROFD_TEST_CACHE", "/var/cache/profd-tests"))
+MIRROR = os.environ.get("PROFD_TEST_MIRROR", "http://deb.debian.org/debian")
+KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+BOOT_MODULES = ["virtio_pci", "virtio_console", "virtio_blk", "9pnet_virtio", "9p",
+                "crc32c_generic", "ext4"]
+
+
+def run(*argv, **options):
+    result = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
+    assert result.returncode == 0, f"{argv} failed:\n{result.stdout[-4000:]}{result.stderr[-4000:]}"
+    return result.stdout
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+    if os.geteuid() != 0:
+        pytest.skip("building images needs root")
+
+
+@contextlib.contextmanager
+def locked(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def cached(name, make):
+    """The cache's directory `name`. make(directory) fills it; it appears only once complete."""
+    with locked(name):
+        if not (CACHE / name).exists():
+            with tempfile.TemporaryDirectory(dir=CACHE) as partial:
+                (Path(partial) / name).mkdir()
+                make(Path(partial) / name)
+                (Path(partial) / name).rename(CACHE / name)
+    return CACHE / name
+
+
+class Kernel:
+    """Debian's current kernel of a series, unpacked."""
+
+    def __init__(self, series):
+        require("apt-get", "depmod", "busybox", "cpio")
+        self.series = series
+        self.root = cached(f"linux-{series}", self._fetch)
+        self.image = next(self.root.glob("boot/vmlinuz-*"))
+        self.release = self.image.name.removeprefix("vmlinuz-")
+
+    def _fetch(self, directory):
+        listing = subprocess.run(["apt-cache", "depends", KERNELS[self.series]],
+                                 capture_output=True, text=True).stdout
+        match = re.search(rf"Depends: linux-image-({re.escape(self.series)}\.\S+)", listing)
+        if not match:
+            pytest.skip(f"apt offers no Linux {self.series} as {KERNELS[self.series]}")
+        run("apt-get", "download", f"linux-image-{match[1]}", cwd=directory)
+        package = next(directory.glob("*.deb"))
+        run("dpkg-deb", "--extract", package, directory)
+        package.unlink()
+        if not (directory / "lib").exists():
+            (directory / "lib").symlink_to("usr/lib")
+        # Indexing the drivers of hardware that no guest has would take most of the time.
+        modules = directory / "lib/modules" / match[1] / "kernel"
+        for unused in ["sound", "drivers/gpu", "drivers/media", "drivers/net", "drivers/scsi",
+                       "drivers/infiniband", "drivers/staging", "drivers/iio", "drivers/usb"]:
+            shutil.rmtree(modules / unused, ignore_errors=True)
+        run("depmod", "--basedir", directory, match[1])
+
+    def write_initramfs(self, path):
+        listing = run("modprobe", "--dirname", self.root, "--set-version", self.release,
+                      "--show-depends", "--all", *BOOT_MODULES)
+        with tempfile.TemporaryDirectory() as name:
+            tree = Path(name)
+            shutil.copy(shutil.which("busybox"), tree)
+            shutil.copy(HERE / "init.sh", tree / "init")
+            shutil.copy(HERE / "agent.sh", tree)
+            modules = dict.fromkeys(re.findall(r"^insmod (\S+)", listing, re.MULTILINE))
+            for position, module in enumerate(modules):
+                code = Path(module).read_bytes()
+                (tree / f"{position:02}.ko").write_bytes(
+                    lzma.decompress(code) if module.endswith(".xz") else code)
+            run("cpio", "--create", "--format=newc", "--file", path, cwd=tree,
+                input="\n".join(os.listdir(tree)))
+
+
+def _bootstrap(suite, variant, packages, target):
+    run("unshare", "--mount", "--propagation=private", "mmdebstrap", f"--variant={variant}",
+        f"--include={','.join(packages)}", suite, target, f"deb {MIRROR} {suite} main")
+
+
+def _name(kind, packages):
+    return f"{kind}-{hashlib.sha256(' '.join(sorted(packages)).encode()).hexdigest()[:12]}"
+
+
+def debian_disk(packages):
+    """An ext4 image of a minimal Debian 12 with systemd and `packages`."""
+    require("mmdebstrap", "mke2fs")
+
+    def make(directory):
+        _bootstrap("bookworm", "apt", ["systemd-sysv", *packages], directory / "tree")
+        run("mke2fs", "-q", "-t", "ext4", "-d", directory / "tree", directory / "disk.img", "2G")
+        shutil.rmtree(directory / "tree")
+
+    return cached(_name("bookworm", packages), make) / "disk.img"
+
+
+def _debian13_tree(package):
+    require("mmdebstrap")
+    return cached(_name("trixie", [package]),
+                  lambda directory: _bootstrap("trixie", "extract", [package], directory))
+
+
+def debian13_command(package, program):
+    """The command that runs a program of Debian 13 here, with that release's libraries."""
+    tree = _debian13_tree(package)
+    libraries = tree / "usr/lib/x86_64-linux-gnu"
+    return [str(libraries / "ld-linux-x86-64.so.2"), "--library-path",
+            f"{libraries}:{libraries}/systemd", str(tree / "usr/bin" / program)]
+
+
+def qemu_command():
+    """Debian 13's QEMU. Before 8.1, a CPU can run stale code while the kernel patches itself,
+    which now and then panics a guest at boot or when a tracepoint is attached."""
+    tree = _debian13_tree("qemu-system-x86")
+    return ["env", f"QEMU_MODULE_DIR={tree}/usr/lib/x86_64-linux-gnu/qemu",
+            *debian13_command("qemu-system-x86", "qemu-system-x86_64"),
+            "-L", tree / "usr/share/qemu", "-L", tree / "usr/share/seabios"]
