@@ -149,7 +149,12 @@ int processes_set_arguments(struct processes *processes, const struct task_chang
     LOCK_SCOPE(&processes->change_lock);
     struct process *process = processes_holder(processes, task->pid, task->time_ns);
 
-    return process ? process_set_arguments(process, arguments, size) : 0;
+    if (!process)
+        return 0;
+    /* The records tell the rest about a program whose start we saw. */
+    if (size && process->identity.start_ns && process->identity.exec_count)
+        process->was_probed = true;
+    return process_set_arguments(process, arguments, size);
 }
 
 int processes_add_cgroup(struct processes *processes, uint64_t id, const char *path) {

@@ -9,7 +9,6 @@
 #include "common/cleanup.h"
 #include "common/macro.h"
 
-struct binary;
 struct origin;
 struct mappings;
 
@@ -22,7 +21,6 @@ struct mapping {
     uint64_t from_ns;
     uint64_t until_ns;     /* MAPPING_CURRENT until another takes its place */
     struct origin *origin; /* what is mapped; see process_binary() */
-    struct binary *binary;
 };
 
 static inline uint64_t mapping_file_offset(const struct mapping *mapping, uint64_t address) {

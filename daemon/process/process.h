@@ -11,6 +11,7 @@
 #define PROCESS_MAX_ANCESTORS 64
 #define PROCESS_MAX_COMMAND_LINE 1024 /* with its NUL */
 
+struct binary;
 struct process;
 
 struct process_identity {

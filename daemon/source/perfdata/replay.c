@@ -1,0 +1,392 @@
+#include "daemon/source/perfdata/replay.h"
+
+#include <inttypes.h>
+
+#include "daemon/binary/binaries.h"
+#include "daemon/source/perfdata/contention.h"
+#include "daemon/source/perfdata/sample_record.h"
+#include "daemon/source/record.h"
+
+#define MISC_LOST_BY_FILTER (1 << 15)
+/* A longer silence shows as a gap, so that a damaged time cannot make years of empty windows. */
+#define MAX_COVERED_SILENCE_NS (10 * NS_PER_MINUTE)
+
+struct replay {
+    struct recording *recording;
+    const struct perfdata_config *config;
+    struct record_decoder decoder;
+    struct shard *shard; /* made at the first sample, whose time may be needed for the clock */
+    struct sample_scratch scratch;
+    struct contention contention;
+    struct map counter_values; /* a counter's id -> its value at the sample before */
+    uint64_t now_ns;
+    uint64_t advanced_ns;
+    uint64_t throttled;
+    uint64_t lost_from_buffers;
+};
+
+int replay_new(struct recording *recording, const struct perfdata_config *config,
+               struct replay **out) {
+    struct replay *replay = calloc(1, sizeof(*replay));
+
+    if (!replay ||
+        processes_new(config->binaries, PROCESSES_RECORDED, &replay->decoder.processes) < 0) {
+        free(replay);
+        return -ENOMEM;
+    }
+    replay->recording = recording;
+    replay->config = config;
+    replay->decoder.binaries = config->binaries;
+    *out = replay;
+    return 0;
+}
+
+void replay_free(struct replay *replay) {
+    if (!replay)
+        return;
+    shard_free(replay->shard);
+    processes_free(replay->decoder.processes);
+    sample_scratch_release(&replay->scratch);
+    contention_release(&replay->contention);
+    MAP_FOREACH (entry, &replay->counter_values)
+        free(entry->value);
+    map_release(&replay->counter_values);
+    free(replay);
+}
+
+/* Few recordings tie their clock to the wall's. The others ended when their file was written. */
+static int64_t choose_wall_offset(struct recording *recording, uint64_t time_ns) {
+    uint64_t end_ns = MAX(recording->last_sample_ns, time_ns);
+
+    if (!recording->has_wall_offset)
+        recording->wall_offset_ns = (int64_t)(recording->written_ns - end_ns);
+    /* Tables cannot hold times before the epoch. */
+    if (time_ns + (uint64_t)recording->wall_offset_ns > INT64_MAX / 2)
+        recording->wall_offset_ns = 0;
+    recording->has_wall_offset = true;
+    return recording->wall_offset_ns;
+}
+
+static void replay_close_shard(struct replay *replay) {
+    if (replay->shard)
+        shard_flush(replay->shard, replay->now_ns + 1, true);
+    shard_free(TAKE_PTR(replay->shard));
+}
+
+/* Makes the shard ready for something that happened at *time_ns, which may be missing or absurd. */
+static int replay_move_to(struct replay *replay, uint64_t *time_ns) {
+    struct shard_config config;
+
+    if (replay->shard && *time_ns + (uint64_t)replay->recording->wall_offset_ns > INT64_MAX)
+        *time_ns = replay->now_ns;
+    *time_ns = *time_ns ?: replay->now_ns;
+    if (*time_ns > replay->now_ns + MAX_COVERED_SILENCE_NS)
+        replay_close_shard(replay);
+    replay->now_ns = MAX(replay->now_ns, *time_ns);
+    if (replay->shard && replay->now_ns < replay->advanced_ns + NS_PER_SECOND)
+        return 0;
+    config = (struct shard_config){
+        .processes = replay->decoder.processes,
+        .binaries = replay->config->binaries,
+        .sink = replay->config->sink,
+        .userdata = replay->config->userdata,
+        .recording = true,
+    };
+    if (!replay->shard) {
+        config.wall_offset_ns = choose_wall_offset(replay->recording, *time_ns);
+        if (shard_new(&config, &replay->shard) < 0)
+            return -ENOMEM;
+    }
+    shard_advance(replay->shard, replay->now_ns);
+    replay->advanced_ns = replay->now_ns;
+    return 0;
+}
+
+static bool event_is_software(const struct recorded_event *event, uint64_t config) {
+    return event->attr.type == PERF_TYPE_SOFTWARE && event->attr.config == config;
+}
+
+static int event_prepare(struct recording *recording, struct recorded_event *event) {
+    const struct tracepoint *tracepoint;
+
+    if (event->sampled.name)
+        return 0;
+    if (recording_name_event(recording, event) < 0)
+        return -ENOMEM;
+    tracepoint = tracepoint_find(&recording->tracepoints, &event->attr);
+    if (tracepoint && event->attr.sample_type & PERF_SAMPLE_RAW)
+        event->tracepoint = *tracepoint;
+    event->sampled = (struct sample_event){.name = event->name, .kind = EVENT_SAMPLED};
+    if (event->attr.precise_ip >= 2)
+        event->sampled.flags |= EVENT_PRECISE;
+    if (event_is_software(event, PERF_COUNT_SW_CPU_CLOCK) ||
+        event_is_software(event, PERF_COUNT_SW_TASK_CLOCK))
+        event->sampled.flags |= EVENT_NANOSECONDS;
+    return 0;
+}
+
+static uint64_t event_cpu_ns(const struct recorded_event *event, uint64_t period) {
+    const struct perf_event_attr *attr = &event->attr;
+
+    if (event->sampled.flags & EVENT_NANOSECONDS)
+        return period;
+    /* On a hybrid CPU, the upper half of the config names the PMU. */
+    if (attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == PERF_COUNT_HW_CPU_CYCLES &&
+        attr->freq && attr->sample_freq)
+        return NS_PER_SECOND / attr->sample_freq;
+    return 0;
+}
+
+static int replay_add(struct replay *replay, struct recorded_event *event,
+                      const struct sample_record *record, struct sample *sample, uint64_t period) {
+    if (event_prepare(replay->recording, event) < 0)
+        return -ENOMEM;
+    sample->event = &event->sampled;
+    sample->weight = period;
+    sample->cpu_ns = event_cpu_ns(event, period);
+    event->samples++;
+    if (event->tracepoint.role != TRACEPOINT_PLAIN)
+        return contention_add(&replay->contention, &event->tracepoint, record->raw, sample,
+                              replay->shard);
+    shard_add(replay->shard, sample);
+    return 0;
+}
+
+/* Each counter that was read with a sample gets the sample, weighing what it has gained. */
+static int replay_add_counts(struct replay *replay, struct recorded_event *leader,
+                             struct sample_record *record, struct sample *sample) {
+    uint64_t id, value;
+    int r = 0;
+
+    while (r == 0 && sample_record_next_count(&leader->attr, record, &id, &value)) {
+        struct recorded_event *event = id ? map_get(&replay->recording->events_by_id, id) : leader;
+        uint64_t key = hash_pair(id, leader->attr.inherit ? record->tid : 0);
+        uint64_t *before = map_get(&replay->counter_values, key);
+
+        if (!before) {
+            before = calloc(1, sizeof(*before));
+            if (!before || map_put(&replay->counter_values, key, before) < 0) {
+                free(before);
+                return -ENOMEM;
+            }
+        }
+        if (event && value > *before)
+            r = replay_add(replay, event, record, sample, value - *before);
+        *before = value;
+    }
+    return r;
+}
+
+/* Tasks without a recorded name go by the ones that perf gives them. */
+static void replay_name_task(struct replay *replay, struct sample *sample) {
+    CLEANUP(process_unrefp)
+    struct process *process =
+        processes_peek(replay->decoder.processes, sample->pid, sample->time_ns);
+
+    if (process)
+        process_comm(process, sample->tid, sample->comm);
+    if (!sample->comm[0] && !sample->tid)
+        snprintf(sample->comm, sizeof(sample->comm), "swapper");
+    else if (!sample->comm[0])
+        snprintf(sample->comm, sizeof(sample->comm), ":%" PRId32, (int32_t)sample->tid);
+}
+
+static int replay_sample(struct replay *replay, struct recorded_event *event,
+                         const struct queued_record *queued) {
+    struct sample sample = {.time_ns = queued->time_ns, .count = 1, .uid = TABLE_NO_UID};
+    struct sample_record record;
+
+    if (sample_record_decode(&event->attr, queued->bytes, queued->size, &record) < 0)
+        return -EBADMSG;
+    if (replay_move_to(replay, &sample.time_ns) < 0 ||
+        sample_record_fill_stack(replay->recording, &event->attr, &record, &replay->scratch,
+                                 &sample) < 0)
+        return -ENOMEM;
+    sample.pid = record.pid;
+    sample.tid = record.tid;
+    sample.cpu = record.cpu;
+    sample.cgroup_id = record.cgroup_id;
+    replay_name_task(replay, &sample);
+    if (record.counts.left)
+        return replay_add_counts(replay, event, &record, &sample);
+    return replay_add(replay, event, &record, &sample, record.period);
+}
+
+static int replay_mmap(struct replay *replay, const struct queued_record *queued) {
+    struct mmap_record mmap;
+    struct mapping_change *mapping = &mmap.mapping;
+    const struct recorded_build_id *listed;
+    struct binary_mapping kernel;
+
+    if (record_decode_mmap(replay->decoder.sample_type, queued->bytes, queued->size, &mmap) < 0)
+        return -EBADMSG;
+    if (!mmap.is_executable || mmap.is_guest)
+        return 0;
+    listed = recording_build_id(replay->recording, mapping->path);
+    if (listed && !mapping->build_id_size) {
+        mapping->build_id = listed->bytes;
+        mapping->build_id_size = listed->size;
+    }
+    if (!mmap.is_kernel)
+        return processes_map(replay->decoder.processes, &mmap.task, mapping);
+    kernel = (struct binary_mapping){
+        .path = mapping->path,
+        .start = mapping->start,
+        .end = mapping->start + mapping->size,
+        .build_id_size = mapping->build_id_size,
+    };
+    if (mapping->build_id_size)
+        memcpy(kernel.build_id, mapping->build_id, mapping->build_id_size);
+    binaries_kernel_recorded(replay->config->binaries, &kernel, mapping->offset);
+    return 0;
+}
+
+static int replay_count_lost(struct replay *replay, struct recorded_event *event, uint64_t time_ns,
+                             uint64_t amount) {
+    /* The event that only tracks mappings shares its buffer with the ones that matter. */
+    VECTOR_FOREACH (other, &replay->recording->events)
+        if (event_is_software(event, PERF_COUNT_SW_DUMMY))
+            event = *other;
+    if (event_prepare(replay->recording, event) < 0 || replay_move_to(replay, &time_ns) < 0)
+        return -ENOMEM;
+    event->lost += amount;
+    shard_count_lost(replay->shard, time_ns,
+                     event->tracepoint.role ? &contention_event : &event->sampled, amount);
+    return 0;
+}
+
+static int replay_lost(struct replay *replay, struct recorded_event *event,
+                       const struct perf_event_header *header, struct cursor body,
+                       uint64_t time_ns) {
+    uint64_t amount;
+
+    if (header->type == PERF_RECORD_LOST)
+        event = map_get(&replay->recording->events_by_id, cursor_u64(&body)) ?: event;
+    amount = cursor_u64(&body);
+    if (body.failed)
+        return -EBADMSG;
+    if (header->type == PERF_RECORD_LOST) {
+        replay->lost_from_buffers += amount;
+        replay->contention.loss_ns = time_ns;
+    } else if (header->misc & MISC_LOST_BY_FILTER) {
+        return 0;
+    } else if (!time_ns && event->attr.read_format & PERF_FORMAT_LOST) {
+        event->lost_by_summary += amount;
+        return 0;
+    }
+    return replay_count_lost(replay, event, time_ns, amount);
+}
+
+int replay_record(struct replay *replay, const struct queued_record *record) {
+    struct recorded_event *event = replay->recording->events.items[record->event];
+    struct cursor body = cursor_over(record->bytes, record->size);
+    struct perf_event_header header;
+
+    cursor_copy(&body, &header, sizeof(header));
+    replay->decoder.sample_type = event->attr.sample_id_all ? event->attr.sample_type : 0;
+    switch (header.type) {
+    case PERF_RECORD_SAMPLE:
+        return replay_sample(replay, event, record);
+    case PERF_RECORD_MMAP:
+    case PERF_RECORD_MMAP2:
+        return replay_mmap(replay, record);
+    case PERF_RECORD_LOST:
+    case PERF_RECORD_LOST_SAMPLES:
+        return replay_lost(replay, event, &header, body, record->time_ns);
+    case PERF_RECORD_THROTTLE:
+        replay->throttled++;
+        return 0;
+    default:
+        return record_apply(&replay->decoder, record->bytes, record->size);
+    }
+}
+
+/* perf's closing totals repeat what the buffers have reported, and add the losses at the end. */
+static int replay_settle_losses(struct replay *replay) {
+    uint64_t total = 0;
+
+    VECTOR_FOREACH (event, &replay->recording->events)
+        total += (*event)->lost_by_summary;
+    total -= MIN(total, replay->lost_from_buffers);
+    VECTOR_FOREACH (event, &replay->recording->events) {
+        uint64_t own = (*event)->lost_by_summary - MIN((*event)->lost_by_summary, (*event)->lost);
+        uint64_t amount = MIN(own, total);
+
+        if (amount && replay_count_lost(replay, *event, 0, amount) < 0)
+            return -ENOMEM;
+        total -= amount;
+    }
+    return 0;
+}
+
+static json_object *summary_add_event(json_object *summary, const char *name, uint64_t samples,
+                                      uint64_t lost) {
+    json_object *entry = json_push_object(json_ensure_array(summary, "events"));
+
+    json_set_text(entry, "name", name);
+    json_set_u64(entry, "samples", samples);
+    json_set_u64(entry, "lost", lost);
+    json_set_u64(summary, "lost", json_get_u64(summary, "lost") + lost);
+    return entry;
+}
+
+static void summary_add_events(struct recording *recording, bool with_samples) {
+    json_object *summary = recording->summary, *entry;
+
+    VECTOR_FOREACH (item, &recording->events) {
+        const struct recorded_event *event = *item;
+
+        if ((event->samples > 0) != with_samples || event->tracepoint.role ||
+            event_is_software(event, PERF_COUNT_SW_DUMMY))
+            continue;
+        entry = summary_add_event(summary, event->name, event->samples, event->lost);
+        json_set_u64(entry, event->attr.freq ? "frequency" : "period", event->attr.sample_period);
+        json_set_u64(summary, "samples", json_get_u64(summary, "samples") + event->samples);
+    }
+}
+
+static void replay_summarize(struct replay *replay) {
+    struct recording *recording = replay->recording;
+    uint64_t lost_lock_records = 0;
+    bool has_locks = false;
+
+    VECTOR_FOREACH (event, &recording->events) {
+        has_locks |= (*event)->tracepoint.role != TRACEPOINT_PLAIN;
+        lost_lock_records += (*event)->tracepoint.role ? (*event)->lost : 0;
+    }
+    json_ensure_array(recording->summary, "events");
+    json_set_u64(recording->summary, "samples", 0);
+    json_set_u64(recording->summary, "lost", 0);
+    json_set_u64(recording->summary, "throttled", replay->throttled);
+    summary_add_events(recording, true);
+    if (has_locks)
+        summary_add_event(recording->summary, contention_event.name, replay->contention.waits,
+                          lost_lock_records);
+    summary_add_events(recording, false);
+
+    if (replay->throttled)
+        recording_warn(recording,
+                       "the kernel throttled sampling %" PRIu64
+                       " times, so the real rate was lower "
+                       "than the one asked for",
+                       replay->throttled);
+    if (replay->contention.interrupted)
+        recording_warn(recording,
+                       "%" PRIu64 " lock waits are left out, since records were lost during them; "
+                       "record with a larger -m",
+                       replay->contention.interrupted);
+    if (replay->scratch.saw_deferred)
+        recording_warn(recording, "deferred user callchains are not supported, so those samples "
+                                  "have only their kernel stack");
+}
+
+int replay_finish(struct replay *replay) {
+    VECTOR_FOREACH (event, &replay->recording->events)
+        if (event_prepare(replay->recording, *event) < 0)
+            return -ENOMEM;
+    if (replay_settle_losses(replay) < 0)
+        return -ENOMEM;
+    replay_close_shard(replay);
+    replay_summarize(replay);
+    return 0;
+}
