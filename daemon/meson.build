@@ -9,7 +9,7 @@ configure_file(output: 'interface.h', configuration: {
     '"' + interface.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n') + '"',
 })
 
-daemon_dependencies = [common, dependency('inih'), libb2, libbpf, libpfm, sqlite, zstd]
+daemon_dependencies = [common, libb2, libbpf, libpfm, sqlite, zstd]
 daemon = declare_dependency(
   link_with: static_library('daemon', daemon_sources, bpf_skeletons,
     dependencies: daemon_dependencies,

@@ -95,7 +95,7 @@ void sessions_enforce_limits(struct sessions *sessions) {
         live_session_stop(live, id);
 }
 
-void session_free(struct session *session) {
+void session_close(struct session *session) {
     if (!session)
         return;
     if (session->id) {
@@ -108,7 +108,7 @@ void session_free(struct session *session) {
     string_pool_release(&session->events);
     free(session);
 }
-DEFINE_CLEANUP(struct session *, session_free)
+DEFINE_CLEANUP(struct session *, session_close)
 
 struct history *session_history(const struct session *session) {
     return session->history;
@@ -185,7 +185,7 @@ static int session_start(struct query *query) {
         query->viewer.sees_all ? &privileged_limits : &ordinary_limits;
     const char *events = json_get_text(query->parameters, "events");
     uint64_t duration_ns = json_get_u64(query->parameters, "duration");
-    CLEANUP(session_freep) struct session *session = calloc(1, sizeof(*session));
+    CLEANUP(session_closep) struct session *session = calloc(1, sizeof(*session));
     int r;
 
     if (!session)
@@ -233,7 +233,7 @@ static int record(struct query *query, json_object *reply) {
     if (!json_get_bool(query->parameters, "stop")) {
         int r;
 
-        session_free(TAKE_PTR(*query->session));
+        session_close(TAKE_PTR(*query->session));
         r = session_start(query);
         if (r < 0)
             return r;

@@ -17,7 +17,7 @@ void sessions_add_table(struct sessions *sessions, struct table *table);
 void sessions_enforce_limits(struct sessions *sessions);
 
 /* Stops sampling and forgets the samples. Accepts NULL. */
-void session_free(struct session *session);
+void session_close(struct session *session);
 struct history *session_history(const struct session *session);
 uint64_t session_start_ns(const struct session *session);
 /* Adds the names of its events to `names`, the default first. */

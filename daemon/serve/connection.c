@@ -60,7 +60,7 @@ void connection_free(struct connection *connection) {
     struct server *server = connection->server;
 
     join_query(connection);
-    session_free(connection->session);
+    session_close(connection->session);
     quotas_refund(&server->quotas, &connection->viewer, RESOURCE_BYTES, connection->charged_bytes);
     quotas_refund(&server->quotas, &connection->viewer, RESOURCE_CONNECTIONS, 1);
     map_remove(&server->connections, (uintptr_t)connection);

@@ -1,0 +1,112 @@
+/* The events that this machine has. */
+
+#include <limits.h>
+
+#include "daemon/pmu/event.h"
+#include "daemon/pmu/generic.h"
+#include "daemon/pmu/pmus.h"
+#include "daemon/pmu/terms.h"
+#include "daemon/pmu/vendor.h"
+#include "daemon/query/query.h"
+
+static json_object *add_event(json_object *events, const char *name, const char *kind) {
+    json_object *entry = json_push_object(events);
+
+    json_set_text(entry, "name", name);
+    json_set_text(entry, "kind", kind);
+    return entry;
+}
+
+/* Only opening an event tells whether the CPU has it. This one counts nothing, and only for us. */
+static bool can_open(struct pmus *pmus, const char *name) {
+    CLEANUP(event_list_release) struct event_list list = {0};
+
+    if (event_list_parse(&list, pmus, name, NULL) < 0)
+        return false;
+    VECTOR_FOREACH (part, &list.events.items[0].parts) {
+        AUTO_CLOSE int fd = -1;
+
+        part->attr.disabled = part->attr.exclude_kernel = true;
+        fd = event_open(name, &part->attr, 0, -1, 0, NULL);
+        if (fd >= 0)
+            return true;
+    }
+    return false;
+}
+
+/* Says whether any of them is a hardware event. */
+static bool add_generic_events(struct pmus *pmus, json_object *events) {
+    struct generic_event generic;
+    bool has_hardware = false;
+
+    for (size_t i = 0; generic_event_at(i, &generic); i++) {
+        bool is_software = generic.type == PERF_TYPE_SOFTWARE;
+        const char *kind = generic.type == PERF_TYPE_HW_CACHE ? "cache" : "hardware";
+        json_object *entry;
+
+        if (!is_software && !can_open(pmus, generic.name))
+            continue;
+        has_hardware |= !is_software;
+        entry = add_event(events, generic.name, is_software ? "software" : kind);
+        if (generic.alias)
+            json_set_text(entry, "alias", generic.alias);
+    }
+    json_set_text(add_event(events, "off-cpu", "software"), "description",
+                  "time blocked, and time in the run queue");
+    return has_hardware;
+}
+
+static void add_aliases(struct pmus *pmus, const char *pmu, const char *family,
+                        json_object *events) {
+    CLEANUP(string_pool_release) struct string_pool files = {0};
+    CLEANUP(buffer_release) struct buffer name = {0}, terms = {0};
+
+    pmus_list(pmus, &files, "%s/events", pmu);
+    for (size_t i = 1; i < string_pool_count(&files); i++) {
+        const char *file = string_pool_get(&files, i);
+
+        if (!terms_is_alias_file(file) || pmus_read(pmus, &terms, "%s/events/%s", pmu, file) < 0)
+            continue;
+        buffer_truncate(&name, 0);
+        buffer_printf(&name, "%s/%s/", family, file);
+        json_set_text(add_event(events, buffer_text(&name), "pmu"), "description",
+                      buffer_text(&terms));
+    }
+}
+
+/* The boxes of an uncore PMU are alike, so the first stands for them all. */
+static void add_pmu_events(struct pmus *pmus, json_object *events) {
+    CLEANUP(string_pool_release) struct string_pool names = {0}, families = {0};
+
+    pmus_list(pmus, &names, ".");
+    for (size_t i = 1; i < string_pool_count(&names); i++) {
+        char family[NAME_MAX + 1];
+        uint32_t id;
+
+        pmu_family(string_pool_get(&names, i), family, sizeof(family));
+        if (!string_pool_find(&families, family, &id) &&
+            string_pool_add(&families, family, &id) >= 0)
+            add_aliases(pmus, string_pool_get(&names, i), family, events);
+    }
+}
+
+static void add_vendor_event(const char *name, const char *description, void *events) {
+    json_set_text(add_event(events, name, "vendor"), "description", description);
+}
+
+static int list(struct query *query, json_object *reply) {
+    json_object *events = json_ensure_array(reply, "events");
+    json_object *notes = json_ensure_array(reply, "notes");
+    struct pmus *pmus = query->services->pmus;
+    bool has_hardware = add_generic_events(pmus, events);
+
+    add_pmu_events(pmus, events);
+    if (has_hardware)
+        vendor_event_each(add_vendor_event, events);
+    else
+        json_push_format(notes,
+                         "No hardware event can be opened here, as is usual in a virtual machine.");
+    return 0;
+}
+
+const struct method method_list = {.name = "List", .run = list};
