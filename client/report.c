@@ -60,7 +60,7 @@ static void add_share(struct grid *grid, uint64_t period, const json_object *rep
     grid_add_cell(grid, colour_of_percent(percent), "%.2f%%", percent);
 }
 
-static void fill_grid(const struct client *client, const json_object *reply, struct grid *grid) {
+void report_fill_grid(const struct client *client, const json_object *reply, struct grid *grid) {
     const json_object *entries = json_get(reply, "entries"), *sort = json_get(reply, "sort");
     bool children = json_get_bool(client->parameters, "children");
     bool samples = json_get_bool(client->settings, "samples");
@@ -99,7 +99,7 @@ static int print_entries(struct client *client, const json_object *reply) {
 
     if (*separator)
         grid.separator = strcmp(separator, "\\t") == 0 ? "\t" : separator;
-    fill_grid(client, reply, &grid);
+    report_fill_grid(client, reply, &grid);
     r = grid_print_heading(&grid, &client->output);
     for (size_t i = 0; r == 0 && i < json_length(entries); i++) {
         const json_object *entry = json_at(entries, i);

@@ -3,8 +3,11 @@
 /* What `record` and `top` share with `report`. */
 
 #include "client/command.h"
+#include "client/render/grid.h"
 
 extern const struct option_spec report_options[];
 
 /* Calls Report with client->parameters, and prints the result as the settings say. */
 int report_run(struct client *client);
+/* Fills an empty grid with the columns that `client` asks for, and a row for each entry. */
+void report_fill_grid(const struct client *client, const json_object *reply, struct grid *grid);
