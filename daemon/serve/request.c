@@ -20,17 +20,6 @@ static const char service_description[] =
     "error MethodNotImplemented(method: string)\n"
     "error InvalidParameter(parameter: string)\n";
 
-#pragma weak method_annotate
-#pragma weak method_counters
-#pragma weak method_diff
-#pragma weak method_list
-#pragma weak method_locks
-#pragma weak method_record
-#pragma weak method_report
-#pragma weak method_stacks
-#pragma weak method_stat
-#pragma weak method_status
-#pragma weak method_timeline
 static const struct method *const methods[] = {
     &method_status, &method_report, &method_annotate, &method_locks,
     &method_stacks, &method_diff,   &method_timeline, &method_counters,
@@ -173,7 +162,7 @@ static int dispatch(struct request *request, const char *name, struct buffer *ou
         return 0;
     }
     for (size_t i = 0; i < ARRAY_SIZE(methods); i++)
-        if (methods[i] && strcmp(name + sizeof(VARLINK_INTERFACE), methods[i]->name) == 0)
+        if (strcmp(name + sizeof(VARLINK_INTERFACE), methods[i]->name) == 0)
             request->method = methods[i];
     if (!request->method) {
         append_error(out, SERVICE ".MethodNotFound", "method", name);

@@ -274,13 +274,15 @@ static void add_branch_rows(struct builder *builder, struct table_key key) {
     key.flags = 0;
     builder->failed |=
         table_add_event(builder->table, sample->event->name, EVENT_BRANCH, 0, &key.event) < 0;
-    for (size_t i = 0; i + 1 < sample->branch_count && !builder->failed; i++) {
+    for (size_t i = 0; i < sample->branch_count && !builder->failed; i++) {
         const struct sample_branch *end = &sample->branches[i];
         struct table_row row = {.key = key, .count = 1, .weight = end->cycles};
 
         if (!end->cycles)
             continue;
-        row.key.stack = push(builder, 0, any_frame(builder, sample->branches[i + 1].to));
+        row.key.stack = 0;
+        if (i + 1 < sample->branch_count)
+            row.key.stack = push(builder, 0, any_frame(builder, sample->branches[i + 1].to));
         row.key.stack = push(builder, row.key.stack, any_frame(builder, end->from));
         builder->failed |= table_add_row(builder->table, &row, NULL) < 0;
     }
@@ -313,7 +315,7 @@ int resolver_add_rows(struct resolver *resolver, struct window *window, uint32_t
             0 ||
         table_add_row(builder.table, &row, spread) < 0)
         return -ENOMEM;
-    if (sample->branch_count > 1)
+    if (sample->branch_count)
         add_branch_rows(&builder, row.key);
     return 0;
 }

@@ -73,7 +73,8 @@ enum event_kind {
     /*
      * A run of instructions between two taken branches, from the branch stacks of the sampled
      * event with the same name. The stack's root is its first instruction and its leaf is its last,
-     * the branch. The weight is cycles; runs whose cycles are not known are left out.
+     * the branch. The weight is cycles; runs whose cycles are not known are left out. The oldest
+     * run of a branch stack has no known start, and so only its leaf.
      */
     EVENT_BRANCH = 4,
     EVENT_KIND_COUNT,
