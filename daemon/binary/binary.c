@@ -220,20 +220,29 @@ static void load_run(struct loader_job *job) {
     struct binaries *binaries = load->binaries;
     struct binary *binary = load->binary;
     struct error error = {""};
+    int r;
 
     binary->progress_ns = monotonic_ns();
-    if ((binaries->recording ? load_recorded : load_live)(load, &error) < 0) {
+    r = (binaries->recording ? load_recorded : load_live)(load, &error);
+    if (r >= 0) {
+        problems_clear(&binaries->problems, binary->path, binary->mapping.uid);
+        succeed(binary, load->content);
+    } else if (load->content && r != -ESTALE && !binaries->recording) {
+        /* The code is known, and a query may have more luck with a reader. */
+        problems_add(&binaries->problems, binary->path, binary->mapping.uid, error.message);
+        binary->known = identity_make(binary->kind, load->content->digest, NULL, 0);
+        settle(binary, BINARY_FAILED);
+    } else {
         fail(binaries, binary, error.message);
         return;
     }
-    succeed(binary, load->content);
-    problems_clear(&binaries->problems, binary->path, binary->mapping.uid);
     if (binary->provisional_was_used) {
         struct digest alias = digest_of_identity(&binary->provisional);
 
         cache_put(binaries->cache, &alias, CACHE_ALIAS, &binary->known, sizeof(binary->known));
     }
-    keep_names(load);
+    if (r >= 0)
+        keep_names(load);
 }
 
 static void load_destroy(struct loader_job *job) {
