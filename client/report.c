@@ -62,7 +62,7 @@ static void add_share(struct grid *grid, uint64_t period, const json_object *rep
 
 void report_fill_grid(const struct client *client, const json_object *reply, struct grid *grid) {
     const json_object *entries = json_get(reply, "entries"), *sort = json_get(reply, "sort");
-    bool children = json_get_bool(client->parameters, "children");
+    bool children = json_get(json_at(entries, 0), "children_period");
     bool samples = json_get_bool(client->settings, "samples");
     bool period = json_get_bool(client->settings, "period");
 
