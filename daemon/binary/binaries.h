@@ -88,13 +88,6 @@ const struct file_identity *binary_identity(const struct binary *binary);
 const char *binary_path(const struct binary *binary);
 /* Sorted by file offset, and shared by binaries of one identity. NULL and 0 unless ready. */
 const struct unwind_row *binary_rows(const struct binary *binary, size_t *count);
-/*
- * Turns a process's data address into the file's own, for symbol_file_lookup_data(). `start` and
- * `page_offset` (in bytes) are those of the executable mapping. False unless the binary is ready
- * and the address lies in one of its segments, .bss included.
- */
-bool binary_data_address(const struct binary *binary, uint64_t start, uint64_t page_offset,
-                         uint64_t address, uint64_t *file_address);
 
 /* Where a kernel address lies, in terms that hold across boots. */
 struct kernel_place {

@@ -7,8 +7,6 @@
  * the file had not changed since before it.
  */
 
-#include <elf.h>
-
 #include "common/hash.h"
 #include "common/text.h"
 #include "daemon/binary/debug_names.h"
@@ -287,6 +285,11 @@ static void start_loading(struct binaries *binaries, struct binary *binary) {
     loader_submit(binaries->loader, &load->job);
 }
 
+/* A 32-bit process has a vDSO other than ours. */
+static bool is_foreign_vdso(const struct binary *binary) {
+    return binary->kind == FILE_VDSO && binary->mapping.end && binary->mapping.end <= UINT32_MAX;
+}
+
 struct binary *binaries_get(struct binaries *binaries, const struct binary_mapping *mapping) {
     const char *path = mapping->path ? mapping->path : "";
     enum file_kind kind = kind_of_path(path);
@@ -315,11 +318,7 @@ struct binary *binaries_get(struct binaries *binaries, const struct binary_mappi
     if (kind == FILE_JIT && (binary->content = jit_attach(binaries, mapping))) {
         binary->known = identity_make(FILE_JIT, binary->content->digest, NULL, 0);
         settle(binary, BINARY_READY);
-    } else if (kind == FILE_JIT || kind == FILE_UNREAD) {
-        fail(binaries, binary, NULL);
-    } else if (kind == FILE_VDSO && !binaries->recording && mapping->end &&
-               mapping->end <= UINT32_MAX) {
-        /* A 32-bit process has a vDSO other than ours. */
+    } else if (kind == FILE_JIT || kind == FILE_UNREAD || is_foreign_vdso(binary)) {
         fail(binaries, binary, NULL);
     } else {
         start_loading(binaries, binary);
@@ -385,28 +384,4 @@ const struct unwind_row *binary_rows(const struct binary *binary, size_t *count)
 
     *count = content ? content->rows.count : 0;
     return *count ? content->rows.items : NULL;
-}
-
-bool binary_data_address(const struct binary *binary, uint64_t start, uint64_t page_offset,
-                         uint64_t address, uint64_t *file_address) {
-    const struct content *content = loaded_content(binary);
-    const struct facts_segment *segments, *end, *code = NULL;
-
-    if (!content)
-        return false;
-    segments = content->facts.segments;
-    end = segments + content->facts.segment_count;
-    /* A mapping starts on a page boundary, which may lie before its segment. */
-    for (const struct facts_segment *segment = segments; segment < end && !code; segment++)
-        if ((segment->flags & PF_X) && page_offset < segment->offset + segment->file_size)
-            code = segment;
-    if (!code)
-        return false;
-    address = address - start + page_offset - code->offset + code->address;
-    for (const struct facts_segment *segment = segments; segment < end; segment++)
-        if (address - segment->address < segment->memory_size) {
-            *file_address = address;
-            return true;
-        }
-    return false;
 }

@@ -161,10 +161,10 @@ static int hold(struct cache *cache, const struct digest *digest, enum cache_kin
     while (cache->held.count &&
            (cache->held.count >= HELD_COUNT_MAX || cache->held_bytes + size > HELD_BYTES_MAX))
         drop_held(cache, cache->held.items);
-    if (vector_push(&cache->held, (struct held){*digest, kind, fd, size}) < 0)
+    if (vector_push(&cache->held, (struct held){*digest, kind, -1, size}) < 0)
         return -ENOMEM;
     cache->held_bytes += size;
-    fd = -1;
+    cache->held.items[cache->held.count - 1].fd = TAKE_FD(fd);
     return 0;
 }
 

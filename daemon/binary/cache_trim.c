@@ -67,7 +67,7 @@ static int list_entries(int directory_fd, uint64_t retention_ns, struct listing 
 
     if (!directory)
         return -errno;
-    fd = -1;
+    (void)TAKE_FD(fd);
     for (struct dirent *found; (found = readdir(directory));) {
         bool draft = text_ends_with(found->d_name, CACHE_DRAFT_SUFFIX);
         uint64_t lifetime_ns = draft ? DRAFT_LIFETIME_NS : retention_ns;

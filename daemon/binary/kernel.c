@@ -4,6 +4,8 @@
 
 #include "daemon/binary/ingest.h"
 
+/* Samples are resolved within seconds, so unloaded code need not be known for longer. */
+#define UNLOADED_KEEP_NS (30 * NS_PER_SECOND)
 /* How many ranges below an address may have been there at other times. */
 #define OVERLAPS_MAX 256
 
@@ -96,6 +98,16 @@ void kernel_insert_range(struct kernel *kernel, const struct kernel_range *range
     memmove(kernel->ranges.items + at + 1, kernel->ranges.items + at,
             (kernel->ranges.count - 1 - at) * sizeof(*range));
     kernel->ranges.items[at] = *range;
+}
+
+void kernel_forget_unloaded(struct kernel *kernel, uint64_t now_ns) {
+    struct kernel_range *ranges = kernel->ranges.items;
+    size_t kept = 0;
+
+    for (size_t i = 0; i < kernel->ranges.count; i++)
+        if (ranges[i].until_ns >= now_ns || now_ns - ranges[i].until_ns < UNLOADED_KEEP_NS)
+            ranges[kept++] = ranges[i];
+    kernel->ranges.count = kept;
 }
 
 static bool find_range(struct kernel *kernel, uint64_t address, uint64_t time_ns,
@@ -242,18 +254,14 @@ void binaries_kernel_ksymbol(struct binaries *binaries, uint64_t address, uint32
                              const char *name, bool unregister, uint64_t time_ns) {
     struct kernel_range added = kernel_program_range(address, size, name);
     struct kernel *kernel = binaries->kernel;
-    size_t kept = 0;
 
     LOCK_SCOPE(&kernel->lock);
-    VECTOR_FOREACH (range, &kernel->ranges) {
+    VECTOR_FOREACH (range, &kernel->ranges)
         if (range->start == address && range->place.identity.kind == FILE_BPF &&
             range->from_ns <= time_ns)
             range->until_ns = MIN(range->until_ns, time_ns);
-        if (binaries->recording || range->until_ns >= time_ns ||
-            time_ns - range->until_ns < UNLOADED_KEEP_NS)
-            kernel->ranges.items[kept++] = *range;
-    }
-    kernel->ranges.count = kept;
+    if (!binaries->recording)
+        kernel_forget_unloaded(kernel, time_ns);
     added.from_ns = time_ns;
     if (!unregister && added.end > added.start)
         kernel_insert_range(kernel, &added);

@@ -7,8 +7,6 @@
 #include "daemon/binary/kallsyms.h"
 
 #define KERNEL_PATH "[kernel.kallsyms]"
-/* Samples are resolved within seconds, so unloaded code need not be known for longer. */
-#define UNLOADED_KEEP_NS (30 * NS_PER_SECOND)
 
 struct kernel_name {
     uint64_t address;
@@ -75,7 +73,8 @@ void kernel_touch(struct kernel *kernel);
 /* The size of a BPF program, which its identity carries. */
 uint32_t kernel_program_size(const struct file_identity *identity);
 struct kernel_range kernel_program_range(uint64_t address, uint32_t size, const char *name);
-/* The caller holds `lock`. */
+/* For these two the caller holds `lock`. */
+void kernel_forget_unloaded(struct kernel *kernel, uint64_t now_ns);
 void kernel_insert_range(struct kernel *kernel, const struct kernel_range *range);
 void kernel_names_release(struct kernel_names *names);
 

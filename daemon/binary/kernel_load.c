@@ -134,7 +134,6 @@ static bool is_same_code(const struct kernel_range *a, const struct kernel_range
 static bool replace_listed(struct kernel *kernel, struct kernel_range *fresh, size_t count) {
     uint64_t now_ns = monotonic_ns();
     bool changed = false;
-    size_t kept = 0;
 
     VECTOR_FOREACH (range, &kernel->ranges) {
         struct kernel_range *twin = NULL;
@@ -147,10 +146,8 @@ static bool replace_listed(struct kernel *kernel, struct kernel_range *fresh, si
             twin->listed = false;
         else if (range->listed)
             range->until_ns = MIN(range->until_ns, now_ns);
-        if (range->until_ns >= now_ns || now_ns - range->until_ns < UNLOADED_KEEP_NS)
-            kernel->ranges.items[kept++] = *range;
     }
-    kernel->ranges.count = kept;
+    kernel_forget_unloaded(kernel, now_ns);
     for (size_t i = 0; i < count; i++)
         if (fresh[i].listed) {
             kernel_insert_range(kernel, &fresh[i]);

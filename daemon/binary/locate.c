@@ -112,7 +112,7 @@ static int try_all_map_files(struct search *search) {
 
     if (!directory)
         return -ENOENT;
-    fd = -1;
+    (void)TAKE_FD(fd);
     for (struct dirent *entry; (entry = readdir(directory));) {
         uint64_t start = strtoull(entry->d_name, NULL, 16);
         int found;
