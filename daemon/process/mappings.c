@@ -74,6 +74,22 @@ static bool mapping_holds(const struct mapping *mapping, uint64_t address, uint6
     return mapping->start <= address && address < mapping->end && mapping->from_ns <= time_ns;
 }
 
+/* A record that came late ends together with the mapping that it should have replaced. */
+static const struct mapping *ended_find(const struct mappings *mappings, uint64_t address,
+                                        uint64_t time_ns) {
+    const struct mapping *found = NULL;
+
+    for (size_t at = ended_search(mappings, time_ns); at < mappings->ended.count; at++) {
+        const struct mapping *ended = &mappings->ended.items[at];
+
+        if (found && ended->until_ns > found->until_ns)
+            break;
+        if (mapping_holds(ended, address, time_ns) && (!found || ended->from_ns > found->from_ns))
+            found = ended;
+    }
+    return found;
+}
+
 const struct mapping *mappings_find(const struct mappings *mappings, uint64_t address,
                                     uint64_t time_ns) {
     size_t at;
@@ -84,10 +100,7 @@ const struct mapping *mappings_find(const struct mappings *mappings, uint64_t ad
     if (at < mappings->current.count &&
         mapping_holds(&mappings->current.items[at], address, time_ns))
         return &mappings->current.items[at];
-    for (at = ended_search(mappings, time_ns); at < mappings->ended.count; at++)
-        if (mapping_holds(&mappings->ended.items[at], address, time_ns))
-            return &mappings->ended.items[at];
-    return NULL;
+    return ended_find(mappings, address, time_ns);
 }
 
 const struct mapping *mappings_find_below(const struct mappings *mappings, uint64_t address) {

@@ -20,7 +20,8 @@ struct perfdata_config {
 /*
  * Reads all of `fd`, a file or a pipe, on the calling thread. `name` is for messages. The summary:
  *   {"events": [{"name", "frequency"?, "period"?, "samples", "lost"}], "samples", "lost",
- *    "throttled", "warnings": [text], "hostname"?, "kernel"?, "perf_version"?, "command"?}
+ *    "throttled", "branch_records", "warnings": [text],
+ *    "architecture"?, "hostname"?, "kernel"?, "perf_version"?, "command"?}
  * "events" is in the file's order, those with samples first: the first is the default for queries.
  * The warnings belong in every reply.
  */

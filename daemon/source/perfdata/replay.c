@@ -22,6 +22,7 @@ struct replay {
     uint64_t now_ns;
     uint64_t advanced_ns;
     uint64_t throttled;
+    uint64_t branch_records;
     uint64_t lost_from_buffers;
 };
 
@@ -202,6 +203,7 @@ static int replay_sample(struct replay *replay, struct recorded_event *event,
         sample_record_fill_stack(replay->recording, &event->attr, &record, &replay->scratch,
                                  &sample) < 0)
         return -ENOMEM;
+    replay->branch_records += sample.branch_count;
     sample.pid = record.pid;
     sample.tid = record.tid;
     sample.cpu = record.cpu;
@@ -358,6 +360,7 @@ static void replay_summarize(struct replay *replay) {
     json_set_u64(recording->summary, "samples", 0);
     json_set_u64(recording->summary, "lost", 0);
     json_set_u64(recording->summary, "throttled", replay->throttled);
+    json_set_u64(recording->summary, "branch_records", replay->branch_records);
     summary_add_events(recording, true);
     if (has_locks)
         summary_add_event(recording->summary, contention_event.name, replay->contention.waits,
