@@ -220,8 +220,8 @@ static void print_source(struct view *view, size_t index) {
 static void print_cycles(const struct view *view, const struct listing_line *line) {
     char ipc[24] = "", cycles[24] = "";
 
-    if (line->ipc_thousandths)
-        snprintf(ipc, sizeof(ipc), "%.2f", (double)line->ipc_thousandths / 1000);
+    if (line->ipc_millionths)
+        snprintf(ipc, sizeof(ipc), "%.2f", (double)line->ipc_millionths / 1e6);
     if (line->cycles)
         snprintf(cycles, sizeof(cycles), "%" PRIu64, line->cycles);
     output_text(view->output, COLOUR_NONE, "%6s%7s", ipc, cycles);

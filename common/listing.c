@@ -31,7 +31,7 @@ void listing_append(struct buffer *out, const struct listing_line *line, size_t 
     put_number(out, line->file);
     put_number(out, line->line);
     put_text(out, line->inlined);
-    put_number(out, line->ipc_thousandths);
+    put_number(out, line->ipc_millionths);
     put_number(out, line->cycles);
     for (size_t i = 0; i < event_count; i++) {
         put_number(out, line->counts[i].samples);
@@ -67,7 +67,7 @@ bool listing_next(char **rest, struct listing_line *line) {
     line->file = take_number(&fields);
     line->line = take_number(&fields);
     line->inlined = take_text(&fields);
-    line->ipc_thousandths = take_number(&fields);
+    line->ipc_millionths = take_number(&fields);
     line->cycles = take_number(&fields);
     for (size_t i = 0; fields && i < LISTING_EVENTS_MAX; i++) {
         line->counts[i].samples = take_number(&fields);

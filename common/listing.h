@@ -27,7 +27,7 @@ struct listing_line {
     uint64_t file;         /* a position in the reply's files, plus one; 0 if it is not known */
     uint64_t line;
     const char *inlined; /* the inline chain in words, or "" */
-    uint64_t ipc_thousandths;
+    uint64_t ipc_millionths;
     uint64_t cycles; /* on average, for the block that ends here */
     struct listing_count counts[LISTING_EVENTS_MAX];
 };

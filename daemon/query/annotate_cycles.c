@@ -3,7 +3,7 @@
  *
  * A run is the code between two taken branches. Runs that end at one branch can start at different
  * places. All of them count towards that branch's average cycles, but only the longest gives an
- * IPC. Where such runs overlap, an instruction takes the IPC of the one that ends last.
+ * IPC. Where such runs overlap, an instruction takes the IPC of the one that ends soonest.
  */
 
 #include "daemon/query/annotate.h"
@@ -49,24 +49,27 @@ static void add_runs(const struct annotation *annotation, const struct table *ta
 static void fill_slots(struct annotation *annotation, const struct ending *endings,
                        json_object *reply) {
     struct annotate_slot *slots = annotation->slots.items;
-    size_t covered = 0, covered_from = annotation->slots.count;
     double instructions = 0, cycles = 0;
+    size_t covered = 0;
     bool has_runs = false;
 
-    for (size_t last = annotation->slots.count; last-- > 0;) {
+    for (size_t last = 0; last < annotation->slots.count; last++) {
         const struct ending *ending = &endings[last];
 
         if (!ending->runs)
             continue;
         has_runs = true;
         slots[last].cycles = MIN(ending->cycles / ending->runs, UINT32_MAX);
-        if (!ending->longest_cycles || ending->longest_start >= covered_from)
+        if (!ending->longest_cycles)
             continue;
 
         double executed = (double)(last - ending->longest_start + 1) * (double)ending->longest_runs;
-        for (size_t i = ending->longest_start; i < MIN(last + 1, covered_from); i++, covered++)
+        for (size_t i = ending->longest_start; i <= last; i++) {
+            if (slots[i].ipc > 0)
+                continue;
             slots[i].ipc = executed / (double)ending->longest_cycles;
-        covered_from = ending->longest_start;
+            covered++;
+        }
         instructions += executed;
         cycles += (double)ending->longest_cycles;
     }

@@ -106,7 +106,7 @@ static void load(struct writer *writer, size_t index) {
         .jumps = slot->jumps,
         .text = writer->instruction.text,
         .line = writer->frame_count ? writer->frames[0].line : 0,
-        .ipc_thousandths = llround(slot->ipc * 1000),
+        .ipc_millionths = llround(slot->ipc * 1e6),
         .cycles = slot->cycles,
     };
     memcpy(writer->line.counts, &annotation->counts[index * annotation->event_count],

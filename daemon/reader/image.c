@@ -160,6 +160,9 @@ static void read_sections(struct image *image) {
 
     IMAGE_FOREACH_SECTION(section, image) {
         has_sections = true;
+        if (section.header.sh_offset > image->size ||
+            section.header.sh_size > image->size - section.header.sh_offset)
+            facts->flags |= FACTS_DAMAGED;
         has_code |= (section.header.sh_flags & SHF_EXECINSTR) != 0;
         for (size_t i = 0; i < ARRAY_SIZE(telling); i++)
             if (strcmp(section.name, telling[i].name) == 0)
@@ -172,6 +175,8 @@ static void read_sections(struct image *image) {
         else if (strcmp(section.name, ".gnu_debugaltlink") == 0)
             read_altlink(facts, section_contents(&section));
     }
+    if (!has_sections && image->header.e_shoff)
+        facts->flags |= FACTS_DAMAGED;
     /* Some strippers leave the program headers of a debug file as they were. */
     if (has_sections && !has_code)
         facts->flags &= ~FACTS_CODE;

@@ -88,7 +88,7 @@ static int find_lines(struct service *service, const struct request *request, st
     if (result < 0)
         return result;
     return source_write_lines(service->source, &service->images[READER_MAIN]->facts, input.bytes,
-                              input.size / sizeof(uint64_t), out);
+                              input.size / sizeof(uint64_t), out, error);
 }
 
 static int decode_input(const struct request *request, struct buffer *out, struct error *error) {

@@ -54,6 +54,8 @@ struct lines_writer {
     VECTOR(struct lines_record) records;
     struct buffer strings;
     struct map positions; /* in `strings`, by the address of libdw's text */
+    bool has_lines;
+    int fault; /* libdw's last error over a line table */
     bool failed;
 };
 
@@ -269,9 +271,12 @@ static void add_chain(struct lines_writer *writer, struct unit *unit, uint64_t a
     uint32_t at = find_owner(&unit->ranges, address);
     int number = 0;
 
+    writer->has_lines |= line != NULL;
     if (line)
         dwarf_lineno(line, &number);
-    else if (at == NONE)
+    else if (dwarf_getsrclines(&unit->die, &(Dwarf_Lines *){0}, &(size_t){0}) < 0)
+        writer->fault = dwarf_errno() ?: writer->fault;
+    if (!line && at == NONE)
         return;
 
     for (int depth = 0; depth < LINES_DEPTH_MAX; depth++) {
@@ -293,7 +298,7 @@ static void add_chain(struct lines_writer *writer, struct unit *unit, uint64_t a
 }
 
 int source_write_lines(struct source *source, const struct facts *facts, const uint64_t *offsets,
-                       size_t count, struct buffer *out) {
+                       size_t count, struct buffer *out, struct error *error) {
     struct lines_writer writer = {0};
 
     buffer_append_byte(&writer.strings, 0);
@@ -317,6 +322,8 @@ int source_write_lines(struct source *source, const struct facts *facts, const u
     int result = writer.failed || writer.strings.failed
                      ? -ENOMEM
                      : flat_write(&flat, FLAT_LINES, sizeof(struct lines_record), out);
+    if (result == 0 && writer.fault && !writer.has_lines)
+        result = error_set(error, -ENOEXEC, "corrupt line table: %s", dwarf_errmsg(writer.fault));
     vector_release(&writer.records);
     buffer_release(&writer.strings);
     map_release(&writer.positions);

@@ -14,4 +14,4 @@ DEFINE_CLEANUP(struct source *, source_free)
 
 /* Fills `out` with a table of lines, for offsets in the file that `facts` describes. */
 int source_write_lines(struct source *source, const struct facts *facts, const uint64_t *offsets,
-                       size_t count, struct buffer *out);
+                       size_t count, struct buffer *out, struct error *error);
