@@ -4,6 +4,7 @@
 #include <setjmp.h>
 #include <sqlite3.h>
 #include <stdarg.h>
+#include <stddef.h>
 
 #include <cmocka.h>
 
