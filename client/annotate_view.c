@@ -11,7 +11,8 @@
 
 #define COLUMN_WIDTH_MIN 7
 #define SUMMARY_PERCENT_MIN 0.5
-#define CYCLES_WIDTH 13
+#define IPC_WIDTH 6
+#define CYCLES_WIDTH 7
 
 struct column {
     const char *title;
@@ -32,7 +33,8 @@ struct view {
     int jumps_width;
     int margin_width; /* of all the numbers left of the bar */
     bool unicode, show_source, show_places, show_samples, show_cycles, full_paths;
-    struct buffer text;
+    struct buffer text; /* of the line so far, all in `colour` */
+    enum colour colour;
 };
 
 static void view_release(struct view *view) {
@@ -48,7 +50,7 @@ static void measure(struct view *view, const json_object *reply) {
     uint64_t most_jumps = 0;
 
     view->column_count = MIN(json_length(events), LISTING_EVENTS_MAX);
-    view->margin_width = view->show_cycles ? CYCLES_WIDTH : 0;
+    view->margin_width = view->show_cycles ? IPC_WIDTH + CYCLES_WIDTH : 0;
     for (size_t i = 0; i < view->column_count; i++) {
         struct column *column = &view->columns[i];
 
@@ -130,18 +132,67 @@ static void print_function(struct view *view, const json_object *reply) {
                        problem == -EBADFD ? "not a regular file" : strerror(-problem));
 }
 
-static void print_counts(const struct view *view, const struct listing_line *line) {
+/* A function can have many thousands of lines, so each is gathered and printed in few calls. */
+static struct buffer *paint(struct view *view, enum colour colour) {
+    if (view->output->colour && colour != view->colour && view->text.size) {
+        output_text(view->output, view->colour, "%s", buffer_text(&view->text));
+        buffer_truncate(&view->text, 0);
+    }
+    view->colour = colour;
+    return &view->text;
+}
+
+static void end_line(struct view *view) {
+    output_line(view->output, view->colour, "%s", buffer_text(&view->text));
+    buffer_truncate(&view->text, 0);
+}
+
+static void append_spaces(struct buffer *out, size_t count) {
+    char *spaces = buffer_extend(out, count);
+
+    if (spaces)
+        memset(spaces, ' ', count);
+}
+
+static void append_number(struct buffer *out, uint64_t value, unsigned base, size_t width) {
+    char digits[24];
+    size_t count = 0;
+
+    do
+        digits[sizeof(digits) - ++count] = "0123456789abcdef"[value % base];
+    while (value /= base);
+    append_spaces(out, width - MIN(width, count));
+    buffer_append(out, digits + sizeof(digits) - count, count);
+}
+
+static void append_place(struct view *view, const struct listing_line *line) {
+    buffer_append_text(&view->text, file_name(view, line->file));
+    buffer_append_byte(&view->text, ':');
+    append_number(&view->text, line->line, 10, 0);
+}
+
+static void append_source(struct view *view, const struct listing_line *line, enum colour colour) {
+    const char *source =
+        view->show_source ? sources_line(&view->sources, line->file, line->line) : "";
+
+    if (!*source)
+        return;
+    append_spaces(paint(view, colour), 2);
+    buffer_append_text(&view->text, source + strspn(source, " "));
+}
+
+static void print_counts(struct view *view, const struct listing_line *line) {
     for (size_t i = 0; i < view->column_count; i++) {
         const struct column *column = &view->columns[i];
         double percent = percent_of(line->counts[i].period, column->period);
+        struct buffer *out = paint(view, colour_of_percent(percent));
 
         if (!line->counts[i].samples)
-            output_text(view->output, COLOUR_NONE, "%*s", column->width, "");
+            append_spaces(out, column->width);
         else if (view->show_samples)
-            output_text(view->output, colour_of_percent(percent), "%*" PRIu64, column->width,
-                        line->counts[i].samples);
+            append_number(out, line->counts[i].samples, 10, column->width);
         else
-            output_text(view->output, colour_of_percent(percent), "%*.2f", column->width, percent);
+            buffer_printf(out, "%*.2f", column->width, percent);
     }
 }
 
@@ -185,46 +236,46 @@ static int print_summary(struct view *view) {
     VECTOR_FOREACH (place, &places) {
         if (hottest_percent(view, place) < SUMMARY_PERCENT_MIN)
             continue;
-
-        const char *source =
-            view->show_source ? sources_line(&view->sources, place->file, place->line) : "";
         print_counts(view, place);
-        output_line(view->output, COLOUR_NONE, "  %s:%" PRIu64 "%s%s", file_name(view, place->file),
-                    place->line, *source ? "  " : "", source + strspn(source, " "));
+        append_spaces(paint(view, COLOUR_NONE), 2);
+        append_place(view, place);
+        append_source(view, place, COLOUR_NONE);
+        end_line(view);
     }
     output_newline(view->output);
     return 0;
 }
 
 static void print_bar(struct view *view, size_t index, bool above) {
-    buffer_truncate(&view->text, 0);
-    buffer_append_text(&view->text, view->unicode ? " │ " : " : ");
+    buffer_append_text(paint(view, COLOUR_DIM), view->unicode ? " │ " : " : ");
     arrows_draw(&view->arrows, index, above, view->unicode, &view->text);
-    output_text(view->output, COLOUR_DIM, "%s", buffer_text(&view->text));
+    append_spaces(&view->text, 1);
 }
 
 static void print_source(struct view *view, size_t index) {
     const struct listing_line *line = &view->lines.items[index];
-    const char *source = sources_line(&view->sources, line->file, line->line);
 
-    output_text(view->output, COLOUR_NONE, "%*s", view->margin_width, "");
+    append_spaces(paint(view, COLOUR_DIM), view->margin_width);
     print_bar(view, index, true);
-    output_text(view->output, COLOUR_CYAN, " %s:%" PRIu64, file_name(view, line->file), line->line);
-    if (*source)
-        output_text(view->output, COLOUR_BOLD, "  %s", source + strspn(source, " "));
+    paint(view, COLOUR_CYAN);
+    append_place(view, line);
+    append_source(view, line, COLOUR_BOLD);
     if (*line->inlined)
-        output_text(view->output, COLOUR_DIM, "  [in %s]", line->inlined);
-    output_newline(view->output);
+        buffer_printf(paint(view, COLOUR_DIM), "  [in %s]", line->inlined);
+    end_line(view);
 }
 
-static void print_cycles(const struct view *view, const struct listing_line *line) {
-    char ipc[24] = "", cycles[24] = "";
+static void print_cycles(struct view *view, const struct listing_line *line) {
+    struct buffer *out = paint(view, COLOUR_NONE);
 
     if (line->ipc_millionths)
-        snprintf(ipc, sizeof(ipc), "%.2f", (double)line->ipc_millionths / 1e6);
+        buffer_printf(out, "%*.2f", IPC_WIDTH, (double)line->ipc_millionths / 1e6);
+    else
+        append_spaces(out, IPC_WIDTH);
     if (line->cycles)
-        snprintf(cycles, sizeof(cycles), "%" PRIu64, line->cycles);
-    output_text(view->output, COLOUR_NONE, "%6s%7s", ipc, cycles);
+        append_number(out, line->cycles, 10, CYCLES_WIDTH);
+    else
+        append_spaces(out, CYCLES_WIDTH);
 }
 
 static const char *direction_mark(const struct view *view, const struct listing_line *line) {
@@ -248,14 +299,16 @@ static void format_operation(struct view *view, const struct listing_line *line)
     if (space && (line->jumps_inside || (is_direct && *line->reference))) {
         buffer_append(&view->text, line->text, space + 1 - line->text);
         if (line->jumps_inside)
-            buffer_printf(&view->text, "%" PRIx64, view->base + line->target);
+            append_number(&view->text, view->base + line->target, 16, 0);
         else
             buffer_append_text(&view->text, line->reference);
         return;
     }
     buffer_append_text(&view->text, line->text);
-    if (*line->reference)
-        buffer_printf(&view->text, "  # %s", line->reference);
+    if (*line->reference) {
+        buffer_append_text(&view->text, "  # ");
+        buffer_append_text(&view->text, line->reference);
+    }
 }
 
 static void print_instruction(struct view *view, size_t index) {
@@ -267,14 +320,21 @@ static void print_instruction(struct view *view, size_t index) {
         print_cycles(view, line);
     print_bar(view, index, false);
 
-    /* A precision of 0 prints nothing for a line that no jump leads to. */
-    buffer_truncate(&view->text, 0);
-    buffer_printf(&view->text, " %*.0" PRIu64 "  %*" PRIx64 ": %s ", view->jumps_width, line->jumps,
-                  view->address_width, view->base + line->offset, direction_mark(view, line));
+    struct buffer *out = paint(view, colour_of_percent(percent));
+    if (line->jumps)
+        append_number(out, line->jumps, 10, view->jumps_width);
+    else
+        append_spaces(out, view->jumps_width);
+    append_number(out, view->base + line->offset, 16, view->address_width + 2);
+    buffer_append_text(out, ": ");
+    buffer_append_text(out, direction_mark(view, line));
+    append_spaces(out, 1);
     format_operation(view, line);
-    if (view->show_places && line->file && percent >= SUMMARY_PERCENT_MIN)
-        buffer_printf(&view->text, "  // %s:%" PRIu64, file_name(view, line->file), line->line);
-    output_line(view->output, colour_of_percent(percent), "%s", buffer_text(&view->text));
+    if (view->show_places && line->file && percent >= SUMMARY_PERCENT_MIN) {
+        buffer_append_text(paint(view, COLOUR_CYAN), "  // ");
+        append_place(view, line);
+    }
+    end_line(view);
 }
 
 static void print_listing(struct view *view) {

@@ -1,24 +1,27 @@
 #include "common/listing.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/text.h"
+
+/* DEL: no printable text holds it, and unlike a tab it passes through JSON without an escape. */
+#define SEPARATOR '\x7f'
 
 /* Zero, the commonest value, is an empty field. */
 static void put_number(struct buffer *out, uint64_t value) {
     char digits[24];
     size_t at = sizeof(digits);
 
-    digits[--at] = '\t';
+    digits[--at] = SEPARATOR;
     for (; value; value /= 10)
         digits[--at] = '0' + value % 10;
     buffer_append(out, digits + at, sizeof(digits) - at);
 }
 
 static void put_text(struct buffer *out, const char *text) {
-    text_append_printable(out, text);
-    buffer_append_byte(out, '\t');
+    if (*text)
+        text_append_printable(out, text);
+    buffer_append_byte(out, SEPARATOR);
 }
 
 void listing_append(struct buffer *out, const struct listing_line *line, size_t event_count) {
@@ -41,20 +44,30 @@ void listing_append(struct buffer *out, const struct listing_line *line, size_t 
 }
 
 static const char *take_text(char **fields) {
-    return strsep(fields, "\t") ?: "";
+    char *text = *fields, *end = strchrnul(text, SEPARATOR);
+
+    *fields = end + (*end != 0);
+    *end = 0;
+    return text;
 }
 
 static uint64_t take_number(char **fields) {
-    const char *text = take_text(fields);
+    uint64_t value = 0;
+    char *at = *fields;
 
-    return *text ? strtoull(text, NULL, 10) : 0;
+    for (; *at && *at != SEPARATOR; at++)
+        value = value * 10 + (*at & 0xf);
+    *fields = at + (*at != 0);
+    return value;
 }
 
 bool listing_next(char **rest, struct listing_line *line) {
-    char *fields = strsep(rest, "\n");
+    char *fields = *rest, *end = strchr(fields, '\n');
 
-    if (!fields || !*fields)
+    if (!end)
         return false;
+    *end = 0;
+    *rest = end + 1;
 
     *line = (struct listing_line){.offset = take_number(&fields)};
     uint64_t kind = take_number(&fields), target = take_number(&fields);
@@ -69,7 +82,7 @@ bool listing_next(char **rest, struct listing_line *line) {
     line->inlined = take_text(&fields);
     line->ipc_millionths = take_number(&fields);
     line->cycles = take_number(&fields);
-    for (size_t i = 0; fields && i < LISTING_EVENTS_MAX; i++) {
+    for (size_t i = 0; *fields && i < LISTING_EVENTS_MAX; i++) {
         line->counts[i].samples = take_number(&fields);
         line->counts[i].period = take_number(&fields);
     }

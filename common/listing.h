@@ -1,8 +1,8 @@
 #pragma once
 
 /*
- * An annotated function packed into one string: a line for each instruction, with tabs between its
- * fields. For thousands of instructions that is many times faster than a JSON object for each.
+ * An annotated function packed into one string: a line of fields for each instruction.
+ * For thousands of instructions that is many times faster than a JSON object for each.
  */
 
 #include "common/buffer.h"

@@ -148,6 +148,8 @@ static int load_lines(struct annotation *annotation, json_object *notes) {
                          annotation->function.identity.kind == FILE_ELF
                              ? " Build with -g, or install the debug symbols."
                              : "");
+    if (table->size && !annotation->lines.flat.count)
+        json_push_format(notes, "No source lines: the debug information leaves this function out.");
     return 0;
 }
 

@@ -193,9 +193,9 @@ static int fail_ambiguous(struct search *search) {
                                          qualifier.address_length + 1) == 0;
         if (!needs_build)
             qualifier.text[qualifier.address_length] = 0;
-        buffer_printf(&list, "\n  %s%s in %.80s, %" PRIu64 " samples",
-                      strlen(match->name) > 40 ? "..." : match->name, qualifier.text, match->dso,
-                      match->counts[0].samples);
+        buffer_printf(&list, "\n  %s%s in %.40s, %" PRIu64 " samples, %" PRIu64 " bytes",
+                      strlen(match->name) > 40 ? "NAME" : match->name, qualifier.text, match->dso,
+                      match->counts[0].samples, match->size);
     }
     return error_set(
         &search->annotation->query->error, -ENOENT,

@@ -46,8 +46,11 @@ static bool name_code(const struct annotation *annotation, uint64_t address, str
     if (facts && !file_is_kernel(&annotation->function.identity) &&
         !facts_address_to_offset(facts, address, &offset))
         return false;
-    if (!symbol_file_lookup(annotation->file, offset, &symbol) || !*symbol.name)
+    if (!symbol_file_lookup(annotation->file, offset, &symbol))
         return false;
+    if (!*symbol.name)
+        buffer_printf(out, "%s+0x%" PRIx64, annotation->function.dso,
+                      symbol_file_address(annotation->file, symbol.start));
     append_name(out, symbol.name, offset - symbol.start);
     return true;
 }

@@ -9,7 +9,7 @@ import time
 from harness import Daemon, Programs, Scope, open_directory
 
 ROUNDS = 7
-STATEMENTS = 1750
+STATEMENTS = 2000
 TARGETS = {"cold": 3, "warm": 10}
 
 

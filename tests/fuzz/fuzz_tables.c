@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         facts_offset_to_address(&facts, UINT64_MAX - 1, &found);
         facts_address_to_offset(&facts, UINT64_MAX - 1, &found);
     }
-    for (char *rest = text; listing_next(&rest, &line);)
+    for (char *rest = text; rest && listing_next(&rest, &line);)
         require(line.kind < INSTRUCTION_KIND_COUNT);
     return 0;
 }
