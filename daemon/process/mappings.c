@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 
+#include "common/hash.h"
 #include "common/vector.h"
 #include "daemon/process/origin.h"
 
@@ -16,6 +17,7 @@ typedef VECTOR(struct mapping) mapping_vector;
 struct mappings {
     atomic_uint references;
     uint64_t newest_ns; /* of any change */
+    uint64_t changes;
     mapping_vector current;
     mapping_vector ended;
 };
@@ -114,6 +116,10 @@ const struct mapping *mappings_find_below(const struct mappings *mappings, uint6
     return at ? &mappings->current.items[at - 1] : NULL;
 }
 
+uint64_t mappings_version(const struct mappings *mappings, uint64_t time_ns) {
+    return mappings ? hash_pair(mappings->changes, MIN(time_ns, mappings->newest_ns)) : 0;
+}
+
 const struct mapping *mappings_current(const struct mappings *mappings, size_t *count) {
     *count = mappings ? mappings->current.count : 0;
     return mappings ? mappings->current.items : NULL;
@@ -143,18 +149,21 @@ static int mapping_vector_copy(mapping_vector *to, const mapping_vector *from) {
     return 0;
 }
 
-static int mappings_make_private(struct mappings **mappings) {
+static int mappings_begin_change(struct mappings **mappings) {
     CLEANUP(mappings_unrefp) struct mappings *copy = NULL;
     struct mappings *shared = *mappings;
 
-    if (shared && atomic_load(&shared->references) == 1)
+    if (shared && atomic_load(&shared->references) == 1) {
+        shared->changes++;
         return 0;
+    }
     copy = calloc(1, sizeof(*copy));
     if (!copy)
         return -ENOMEM;
     copy->references = 1;
     if (shared) {
         copy->newest_ns = shared->newest_ns;
+        copy->changes = shared->changes + 1;
         if (mapping_vector_copy(&copy->current, &shared->current) < 0 ||
             mapping_vector_copy(&copy->ended, &shared->ended) < 0)
             return -ENOMEM;
@@ -219,7 +228,7 @@ static int mappings_clear(struct mappings **mappings, uint64_t start, uint64_t e
             break;
         old = (*mappings)->current.items[at];
         if (old.from_ns <= time_ns && !(spared && mapping_continues(&old, spared))) {
-            if (mappings_make_private(mappings) < 0 ||
+            if (mappings_begin_change(mappings) < 0 ||
                 mappings_cut(*mappings, at, start, end, time_ns) < 0)
                 return -ENOMEM;
             (*mappings)->newest_ns = MAX((*mappings)->newest_ns, time_ns);
@@ -266,7 +275,7 @@ int mappings_add(struct mappings **mappings, const struct mapping *mapping) {
             address = next.end;
             continue;
         }
-        if (mappings_make_private(mappings) < 0)
+        if (mappings_begin_change(mappings) < 0)
             return -ENOMEM;
         (*mappings)->newest_ns = MAX((*mappings)->newest_ns, mapping->from_ns);
         if (next.start > address) {
@@ -286,7 +295,7 @@ int mappings_expire(struct mappings **mappings, uint64_t before_ns) {
     size_t count = *mappings ? ended_search(*mappings, before_ns) : 0;
 
     if (count) {
-        if (mappings_make_private(mappings) < 0)
+        if (mappings_begin_change(mappings) < 0)
             return -ENOMEM;
         mapping_vector_delete(&(*mappings)->ended, 0, count);
         if (!(*mappings)->ended.count)

@@ -36,6 +36,8 @@ const struct mapping *mappings_find(const struct mappings *mappings, uint64_t ad
                                     uint64_t time_ns);
 /* The nearest current mapping that starts at or below `address`: a file's data follows its code. */
 const struct mapping *mappings_find_below(const struct mappings *mappings, uint64_t address);
+/* For one process, two equal versions mean that mappings_find() gives the same answers. */
+uint64_t mappings_version(const struct mappings *mappings, uint64_t time_ns);
 /* The current mappings, sorted by address and disjoint. */
 const struct mapping *mappings_current(const struct mappings *mappings, size_t *count);
 

@@ -42,6 +42,10 @@ struct recorded_event {
     uint64_t lost_by_summary; /* the total that perf read from the kernel at the end */
 };
 
+static inline bool event_is_software(const struct recorded_event *event, uint64_t config) {
+    return event->attr.type == PERF_TYPE_SOFTWARE && event->attr.config == config;
+}
+
 struct recorded_build_id {
     uint8_t bytes[FILE_BUILD_ID_SIZE];
     uint8_t size;

@@ -5,6 +5,7 @@
 #include "daemon/binary/binaries.h"
 #include "daemon/source/perfdata/contention.h"
 #include "daemon/source/perfdata/sample_record.h"
+#include "daemon/source/perfdata/summary.h"
 #include "daemon/source/record.h"
 
 #define MISC_LOST_BY_FILTER (1 << 15)
@@ -21,8 +22,7 @@ struct replay {
     struct map counter_values; /* a counter's id -> its value at the sample before */
     uint64_t now_ns;
     uint64_t advanced_ns;
-    uint64_t throttled;
-    uint64_t branch_records;
+    struct replay_totals totals;
     uint64_t lost_from_buffers;
 };
 
@@ -101,10 +101,6 @@ static int replay_move_to(struct replay *replay, uint64_t *time_ns) {
     shard_advance(replay->shard, replay->now_ns);
     replay->advanced_ns = replay->now_ns;
     return 0;
-}
-
-static bool event_is_software(const struct recorded_event *event, uint64_t config) {
-    return event->attr.type == PERF_TYPE_SOFTWARE && event->attr.config == config;
 }
 
 static int event_prepare(struct recording *recording, struct recorded_event *event) {
@@ -203,7 +199,9 @@ static int replay_sample(struct replay *replay, struct recorded_event *event,
         sample_record_fill_stack(replay->recording, &event->attr, &record, &replay->scratch,
                                  &sample) < 0)
         return -ENOMEM;
-    replay->branch_records += sample.branch_count;
+    replay->totals.branch_records += sample.branch_count;
+    replay->totals.has_kernel_frames |= sample.kernel_count > 0;
+    replay->totals.has_deferred_callchains = replay->scratch.saw_deferred;
     sample.pid = record.pid;
     sample.tid = record.tid;
     sample.cpu = record.cpu;
@@ -296,7 +294,7 @@ int replay_record(struct replay *replay, const struct queued_record *record) {
     case PERF_RECORD_LOST_SAMPLES:
         return replay_lost(replay, event, &header, body, record->time_ns);
     case PERF_RECORD_THROTTLE:
-        replay->throttled++;
+        replay->totals.throttled++;
         return 0;
     default:
         return record_apply(&replay->decoder, record->bytes, record->size);
@@ -321,68 +319,6 @@ static int replay_settle_losses(struct replay *replay) {
     return 0;
 }
 
-static json_object *summary_add_event(json_object *summary, const char *name, uint64_t samples,
-                                      uint64_t lost) {
-    json_object *entry = json_push_object(json_ensure_array(summary, "events"));
-
-    json_set_text(entry, "name", name);
-    json_set_u64(entry, "samples", samples);
-    json_set_u64(entry, "lost", lost);
-    json_set_u64(summary, "lost", json_get_u64(summary, "lost") + lost);
-    return entry;
-}
-
-static void summary_add_events(struct recording *recording, bool with_samples) {
-    json_object *summary = recording->summary, *entry;
-
-    VECTOR_FOREACH (item, &recording->events) {
-        const struct recorded_event *event = *item;
-
-        if ((event->samples > 0) != with_samples || event->tracepoint.role ||
-            event_is_software(event, PERF_COUNT_SW_DUMMY))
-            continue;
-        entry = summary_add_event(summary, event->name, event->samples, event->lost);
-        json_set_u64(entry, event->attr.freq ? "frequency" : "period", event->attr.sample_period);
-        json_set_u64(summary, "samples", json_get_u64(summary, "samples") + event->samples);
-    }
-}
-
-static void replay_summarize(struct replay *replay) {
-    struct recording *recording = replay->recording;
-    uint64_t lost_lock_records = 0;
-    bool has_locks = false;
-
-    VECTOR_FOREACH (event, &recording->events) {
-        has_locks |= (*event)->tracepoint.role != TRACEPOINT_PLAIN;
-        lost_lock_records += (*event)->tracepoint.role ? (*event)->lost : 0;
-    }
-    json_ensure_array(recording->summary, "events");
-    json_set_u64(recording->summary, "samples", 0);
-    json_set_u64(recording->summary, "lost", 0);
-    json_set_u64(recording->summary, "throttled", replay->throttled);
-    json_set_u64(recording->summary, "branch_records", replay->branch_records);
-    summary_add_events(recording, true);
-    if (has_locks)
-        summary_add_event(recording->summary, contention_event.name, replay->contention.waits,
-                          lost_lock_records);
-    summary_add_events(recording, false);
-
-    if (replay->throttled)
-        recording_warn(recording,
-                       "the kernel throttled sampling %" PRIu64
-                       " times, so the real rate was lower "
-                       "than the one asked for",
-                       replay->throttled);
-    if (replay->contention.interrupted)
-        recording_warn(recording,
-                       "%" PRIu64 " lock waits are left out, since records were lost during them; "
-                       "record with a larger -m",
-                       replay->contention.interrupted);
-    if (replay->scratch.saw_deferred)
-        recording_warn(recording, "deferred user callchains are not supported, so those samples "
-                                  "have only their kernel stack");
-}
-
 int replay_finish(struct replay *replay) {
     VECTOR_FOREACH (event, &replay->recording->events)
         if (event_prepare(replay->recording, *event) < 0)
@@ -390,6 +326,7 @@ int replay_finish(struct replay *replay) {
     if (replay_settle_losses(replay) < 0)
         return -ENOMEM;
     replay_close_shard(replay);
-    replay_summarize(replay);
+    summary_complete(replay->recording, &replay->totals, &replay->contention,
+                     replay->config->binaries);
     return 0;
 }
