@@ -103,7 +103,7 @@ static void print_samples(struct output *output, const json_object *status) {
     print_field(output, "Unwinding", "%s in BPF (%.1f%%), %s on the host, %s with no user stack",
                 format_count(in_bpf).text, percent_of(in_bpf, in_bpf + on_host),
                 format_count(on_host).text, count_of(unwind, "no_user_stack").text);
-    print_field(output, "", "BPF knows %s processes and %s files, in %s of %s rows",
+    print_field(output, "", "in BPF's tables: processes %s, files %s, rows %s of %s",
                 count_of(unwind, "processes").text, count_of(unwind, "files").text,
                 count_of(unwind, "rows").text, count_of(unwind, "row_capacity").text);
 }
