@@ -1,0 +1,67 @@
+#include "client/exporter/exporter.h"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include "common/clock.h"
+#include "common/io.h"
+#include "common/text.h"
+#include "common/varlink.h"
+
+#define SECRET_SIZE_MAX (8 * KIB)
+
+int exporter_sleep(const struct exporter *exporter, uint64_t span_ns, int peer_fd) {
+    struct pollfd watched[] = {{exporter->stop_fd, POLLIN, 0}, {peer_fd, POLLRDHUP, 0}};
+    struct timespec timeout = timespec_from_ns(span_ns);
+    int ready;
+
+    do
+        ready = ppoll(watched, ARRAY_SIZE(watched), &timeout, NULL);
+    while (ready < 0 && errno == EINTR);
+    return ready == 0 ? 0 : -ECANCELED;
+}
+
+struct patience {
+    const struct exporter *exporter;
+    uint64_t deadline_ns;
+};
+
+static int keep_waiting(void *userdata) {
+    const struct patience *patience = userdata;
+
+    if (clock_now_ns(CLOCK_MONOTONIC) > patience->deadline_ns)
+        return -ETIMEDOUT;
+    return exporter_sleep(patience->exporter, 0, -1);
+}
+
+int exporter_call(const struct exporter *exporter, const char *method, json_object *parameters,
+                  uint64_t timeout_ns, json_object **reply, struct error *error) {
+    struct patience patience = {exporter, clock_now_ns(CLOCK_MONOTONIC) + timeout_ns};
+    AUTO_CLOSE int fd = varlink_connect(exporter->settings.socket_path);
+    CLEANUP(varlink_client_release)
+    struct varlink_client client = {.fd = fd, .waiting = keep_waiting, .userdata = &patience};
+    int r;
+
+    if (fd < 0) {
+        error_format(error, fd, "cannot reach profd at %s: %m", exporter->settings.socket_path);
+        return -ECONNREFUSED;
+    }
+    r = varlink_call(&client, method, parameters, reply, error);
+    return r == -ETIMEDOUT ? error_set(error, r, "profd did not answer in time") : r;
+}
+
+int exporter_read_secret(const char *path, struct buffer *secret, struct error *error) {
+    CLEANUP(buffer_release) struct buffer text = {0};
+    int r = io_read_file(AT_FDCWD, path, SECRET_SIZE_MAX, &text);
+    const char *line;
+
+    if (r < 0)
+        return error_set(error, r, "cannot read %s: %m", path);
+    line = text.size ? text_trim(text.bytes) : "";
+    if (text_starts_with(line, "\xef\xbb\xbf"))
+        line += 3;
+    if (!*line || line[strcspn(line, "\r\n")])
+        return error_set(error, -EBADMSG, "%s must hold the secret as one line", path);
+    buffer_append_text(secret, line);
+    return secret->failed ? error_set(error, -ENOMEM, "%m") : 0;
+}

@@ -1,0 +1,37 @@
+#pragma once
+
+/*
+ * What the HTTP threads and the push thread share. The settings never change, the counters are
+ * atomic, and every wait ends when `stop_fd` becomes readable, which it then stays.
+ */
+
+#include <stdatomic.h>
+
+#include "client/exporter/settings.h"
+#include "common/buffer.h"
+#include "common/json.h"
+
+struct push_counters {
+    _Atomic uint64_t profiles, samples, bytes;
+    _Atomic uint64_t refused_profiles, refused_samples;
+    _Atomic uint64_t retries;
+    _Atomic uint64_t expired_ns;
+    _Atomic uint64_t cursor_ns;
+};
+
+struct exporter {
+    struct settings settings;
+    int stop_fd;
+    struct push_counters push;
+};
+
+/* Waits. -ECANCELED if the exporter stops first, or if `peer_fd`, which may be -1, hangs up. */
+int exporter_sleep(const struct exporter *exporter, uint64_t span_ns, int peer_fd);
+
+/* One call on a connection of its own, so that profd can restart at any time. See varlink_call().
+ */
+int exporter_call(const struct exporter *exporter, const char *method, json_object *parameters,
+                  uint64_t timeout_ns, json_object **reply, struct error *error);
+
+/* Appends the one line that the file holds. Callers read it for each use, so it can be rotated. */
+int exporter_read_secret(const char *path, struct buffer *secret, struct error *error);

@@ -1,0 +1,271 @@
+#include "client/exporter/http.h"
+
+#include <microhttpd.h>
+#include <netdb.h>
+#include <strings.h>
+
+#include "client/exporter/metrics.h"
+#include "client/exporter/profile.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/text.h"
+
+#define CONNECTIONS_MAX 128U
+#define IDLE_SECONDS 30U
+/* Fewer than the connections, so that profiles never crowd out /metrics. */
+#define PROFILES_MAX 16
+/* Less than Prometheus's default timeout, so that a stuck daemon shows as profd_up 0. */
+#define COUNTERS_TIMEOUT_NS (8 * NS_PER_SECOND)
+
+#define TYPE_TEXT "text/plain; charset=utf-8"
+
+struct http {
+    const struct exporter *exporter;
+    struct MHD_Daemon *server;
+    atomic_int profiles;
+};
+
+struct response {
+    unsigned status;
+    const char *content_type;
+    const char *header, *header_value;
+    struct buffer body;
+};
+
+struct route {
+    const char *path;
+    void (*serve)(struct http *http, struct MHD_Connection *connection, const struct route *route,
+                  struct response *response);
+    const char *event;
+    const char *summary;
+};
+
+static void refuse(struct response *response, unsigned status, const char *why) {
+    response->status = status;
+    buffer_release(&response->body);
+    text_append_printable(&response->body, why);
+    buffer_append_byte(&response->body, '\n');
+}
+
+static void serve_metrics(struct http *http, struct MHD_Connection *connection,
+                          const struct route *route, struct response *response) {
+    AUTO_JSON json_object *counters = NULL;
+    struct error error;
+
+    if (exporter_call(http->exporter, "Counters", NULL, COUNTERS_TIMEOUT_NS, &counters, &error) < 0)
+        log_warning("no metrics: %s", error.message);
+    response->content_type = "text/plain; version=0.0.4; charset=utf-8";
+    metrics_write(http->exporter, counters, &response->body);
+}
+
+/* Takes the same time wherever the two differ. */
+static bool secret_equals(const struct buffer *secret, const char *offered) {
+    size_t length = strlen(offered);
+    volatile unsigned char difference = length != secret->size;
+
+    for (size_t i = 0; i < length; i++)
+        difference |= offered[i] ^ secret->bytes[i % secret->size];
+    return difference == 0;
+}
+
+static bool authorize(const struct settings *settings, struct MHD_Connection *connection,
+                      struct response *response) {
+    const char *offered = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, "Authorization");
+    CLEANUP(buffer_release) struct buffer token = {0};
+    struct error error;
+
+    if (settings->no_auth)
+        return true;
+    if (settings->token_file && exporter_read_secret(settings->token_file, &token, &error) < 0) {
+        log_error("%s", error.message);
+        refuse(response, MHD_HTTP_INTERNAL_SERVER_ERROR, "the exporter cannot read its token");
+        return false;
+    }
+    if (token.size && offered && strncasecmp(offered, "Bearer ", 7) == 0 &&
+        secret_equals(&token, offered + 7 + strspn(offered + 7, " ")))
+        return true;
+    response->header = "WWW-Authenticate";
+    response->header_value = "Bearer realm=\"profd\"";
+    refuse(response, MHD_HTTP_UNAUTHORIZED,
+           token.size ? "profiles show the whole machine, and need the bearer token"
+                      : "profiles are off: start profd-exporter with --token-file or --no-auth");
+    return false;
+}
+
+static enum MHD_Result take_parameter(void *userdata, enum MHD_ValueKind kind, const char *name,
+                                      const char *value) {
+    profile_request_add(userdata, name, value);
+    return MHD_YES;
+}
+
+static unsigned status_of(int code) {
+    switch (code) {
+    case -EINVAL:
+    case -ENOENT:
+        return MHD_HTTP_BAD_REQUEST;
+    case -EBUSY:
+        return MHD_HTTP_TOO_MANY_REQUESTS;
+    case -ENOMEM:
+        return MHD_HTTP_INTERNAL_SERVER_ERROR;
+    default:
+        return MHD_HTTP_SERVICE_UNAVAILABLE;
+    }
+}
+
+static void serve_profile(struct http *http, struct MHD_Connection *connection,
+                          const struct route *route, struct response *response) {
+    CLEANUP(profile_request_release)
+    struct profile_request request = {json_object_new_object(), json_object_new_object(),
+                                      .event = route->event};
+    int peer_fd =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    int r;
+
+    /* With this header, `go tool pprof` shows an error's text. */
+    response->header = "X-Go-Pprof";
+    response->header_value = "1";
+    if (!authorize(&http->exporter->settings, connection, response))
+        return;
+    MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, take_parameter, &request);
+
+    /* The time that a profile takes is not the client's idleness. */
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    if (++http->profiles > PROFILES_MAX)
+        r = error_set(&request.error, -EBUSY, "%d profiles are being taken already", PROFILES_MAX);
+    else
+        r = profile_fetch(http->exporter, &request, peer_fd, &response->body);
+    http->profiles--;
+    MHD_set_connection_option(connection, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS);
+
+    if (r < 0)
+        refuse(response, status_of(r), request.error.message);
+    else
+        response->content_type = "application/octet-stream";
+}
+
+static const struct route routes[] = {
+    {"/metrics", serve_metrics, NULL, "metrics for Prometheus"},
+    {"/debug/pprof/profile", serve_profile, NULL, "a CPU profile"},
+    {"/debug/pprof/mutex", serve_profile, "lock", "lock waits"},
+    {"/debug/pprof/block", serve_profile, "off-cpu", "off-CPU time"},
+};
+
+static void dispatch(struct http *http, struct MHD_Connection *connection, const char *method,
+                     const char *path, struct response *response) {
+    if (strcmp(method, "GET") != 0 && strcmp(method, "HEAD") != 0) {
+        response->header = "Allow";
+        response->header_value = "GET, HEAD";
+        refuse(response, MHD_HTTP_METHOD_NOT_ALLOWED, "only GET and HEAD are served");
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(routes); i++)
+        if (strcmp(path, routes[i].path) == 0) {
+            routes[i].serve(http, connection, &routes[i], response);
+            return;
+        }
+    if (strcmp(path, "/") != 0)
+        response->status = MHD_HTTP_NOT_FOUND;
+    buffer_append_text(&response->body, "profd-exporter serves:\n");
+    for (size_t i = 0; i < ARRAY_SIZE(routes); i++)
+        buffer_printf(&response->body, "  %-22s %s\n", routes[i].path, routes[i].summary);
+}
+
+static enum MHD_Result on_request(void *userdata, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *upload, size_t *upload_size, void **state) {
+    struct response response = {.status = MHD_HTTP_OK, .content_type = TYPE_TEXT};
+    struct MHD_Response *answer = NULL;
+    enum MHD_Result result;
+
+    /* Answering the first call, which brings only the headers, would close the connection. */
+    if (*upload_size || (!*state && strcmp(method, "GET") == 0)) {
+        *state = connection;
+        *upload_size = 0;
+        return MHD_YES;
+    }
+    dispatch(userdata, connection, method, path, &response);
+    if (!response.body.failed)
+        answer = MHD_create_response_from_buffer(response.body.size, response.body.bytes,
+                                                 MHD_RESPMEM_MUST_COPY);
+    buffer_release(&response.body);
+    if (!answer)
+        return MHD_NO;
+    MHD_add_response_header(answer, "Content-Type", response.content_type);
+    MHD_add_response_header(answer, "X-Content-Type-Options", "nosniff");
+    if (response.header)
+        MHD_add_response_header(answer, response.header, response.header_value);
+    result = MHD_queue_response(connection, response.status, answer);
+    MHD_destroy_response(answer);
+    return result;
+}
+
+DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
+
+/* Takes HOST:PORT or [HOST]:PORT. Without a host it is loopback, never every address. */
+static int resolve(const char *text, struct addrinfo **address, struct error *error) {
+    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    const char *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
+    int length = colon ? (int)(colon - text) : 0;
+    int brackets = length >= 2 && text[0] == '[' && text[length - 1] == ']';
+    char host[NI_MAXHOST];
+    uint64_t number;
+    int r;
+
+    if (text_parse_u64(port, 10, &number) < 0 || number > UINT16_MAX)
+        return error_set(error, -EINVAL, "--listen: '%.100s' is not like 127.0.0.1:9479", text);
+    snprintf(host, sizeof(host), "%.*s", length - 2 * brackets, text + brackets);
+    r = getaddrinfo(*host ? host : "127.0.0.1", port, &hints, address);
+    return r ? error_set(error, -EINVAL, "--listen: %.100s: %s", host, gai_strerror(r)) : 0;
+}
+
+static int open_listener(const char *text, struct error *error) {
+    CLEANUP(freeaddrinfop) struct addrinfo *address = NULL;
+    char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+    AUTO_CLOSE int fd = -1;
+    int r = resolve(text, &address, error);
+
+    if (r < 0)
+        return r;
+    fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, address->ai_addr, address->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0 ||
+        getsockname(fd, address->ai_addr, &address->ai_addrlen) < 0)
+        return error_set(error, -errno, "cannot listen on %s: %m; see --listen", text);
+    getnameinfo(address->ai_addr, address->ai_addrlen, host, sizeof(host), port, sizeof(port),
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    if (address->ai_family == AF_INET6)
+        log_info("listening on [%s]:%s", host, port);
+    else
+        log_info("listening on %s:%s", host, port);
+    return TAKE_FD(fd);
+}
+
+int http_new(const struct exporter *exporter, struct http **out, struct error *error) {
+    const struct settings *settings = &exporter->settings;
+    CLEANUP(buffer_release) struct buffer token = {0};
+    AUTO_FREE struct http *http = calloc(1, sizeof(*http));
+    int fd;
+
+    if (!http)
+        return error_set(error, -ENOMEM, "%m");
+    if (settings->token_file && exporter_read_secret(settings->token_file, &token, error) < 0)
+        return -EIO;
+    fd = open_listener(settings->listen, error);
+    if (fd < 0)
+        return fd;
+    http->exporter = exporter;
+    http->server = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
+        on_request, http, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
+        CONNECTIONS_MAX, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+    if (!http->server)
+        return error_set(error, -EIO, "cannot start the HTTP server");
+    *out = TAKE_PTR(http);
+    return 0;
+}
+
+void http_free(struct http *http) {
+    if (http)
+        MHD_stop_daemon(http->server);
+    free(http);
+}

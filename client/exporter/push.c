@@ -1,0 +1,337 @@
+/*
+ * profd's history is the queue, and nothing is spooled. Time is cut into spans on whole seconds,
+ * which share no sample. The cursor passes a span only once each of its profiles has been taken or
+ * refused for good, or the span has grown too old for the server; the last two are counted. The
+ * cursor is saved before every wait, so only a crash or a lost answer can send a profile twice.
+ */
+
+#include "client/exporter/push.h"
+
+#include <limits.h>
+#include <sys/random.h>
+
+#include "client/exporter/cursor.h"
+#include "client/exporter/series.h"
+#include "client/exporter/upload.h"
+#include "client/pprof/pprof.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/string_pool.h"
+#include "common/timespan.h"
+
+#define QUERY_TIMEOUT_NS (5 * NS_PER_MINUTE)
+#define BACKOFF_MAX_NS (2 * NS_PER_MINUTE)
+/* A sample is stamped a moment before it can be drained. */
+#define SETTLE_NS (200 * NS_PER_MS)
+
+/* "" is the first sampled event. A second one would count the same CPU time again. */
+static const char *const events[] = {"", "lock", "off-cpu"};
+static const char *const sample_labels[] = {"comm", "lock_type", NULL};
+
+struct pusher {
+    struct exporter *exporter;
+    const struct settings *settings;
+    struct uploader *uploader;
+    struct push_cursor cursor;
+    uint64_t stagger_ns; /* keeps a fleet from pushing in the same instant */
+    unsigned failures;   /* in a row */
+    pthread_t thread;
+    bool running;
+};
+
+/* The profile of one series in a Stacks reply, which may have to go in parts. */
+struct parcel {
+    const json_object *reply;
+    struct upload upload;
+    unsigned parts_sent;
+};
+
+static uint64_t random_below(uint64_t limit) {
+    uint64_t value = 0;
+
+    return limit && getentropy(&value, sizeof(value)) == 0 ? value % limit : 0;
+}
+
+static int pause_for(struct pusher *pusher, uint64_t span_ns) {
+    push_cursor_save(&pusher->cursor);
+    pusher->exporter->push.cursor_ns = pusher->cursor.since_ns;
+    return exporter_sleep(pusher->exporter, span_ns, -1);
+}
+
+static int back_off(struct pusher *pusher, uint64_t at_least_ns, const struct error *why) {
+    uint64_t interval_ns = pusher->settings->interval_ns;
+    uint64_t first_ns = MIN(interval_ns / 4, NS_PER_SECOND);
+    uint64_t step_ns =
+        MIN(first_ns << MIN(pusher->failures, 16), MIN(2 * interval_ns, BACKOFF_MAX_NS));
+    uint64_t wait_ns = MAX(step_ns / 2, at_least_ns) + random_below(step_ns / 2);
+
+    if (exporter_sleep(pusher->exporter, 0, -1) < 0)
+        return -ECANCELED;
+    pusher->failures++;
+    pusher->exporter->push.retries++;
+    log_warning("cannot push, trying again in %s: %s", timespan_format(wait_ns).text, why->message);
+    return pause_for(pusher, wait_ns);
+}
+
+static bool is_too_old(const struct pusher *pusher) {
+    return pusher->cursor.since_ns + pusher->settings->max_age_ns < clock_now_ns(CLOCK_REALTIME);
+}
+
+/* Like uploader_send(), with -ETIME or -ECANCELED in place of -EAGAIN. */
+static int send_patiently(struct pusher *pusher, struct upload *upload, struct error *error) {
+    int r;
+
+    while ((r = uploader_send(pusher->uploader, upload, error)) == -EAGAIN) {
+        if (back_off(pusher, upload->retry_after_ns, error) < 0)
+            return -ECANCELED;
+        if (is_too_old(pusher))
+            return -ETIME;
+    }
+    if (pusher->failures)
+        log_info("the server answers again");
+    pusher->failures = 0;
+    return r;
+}
+
+static int send_part(struct pusher *pusher, struct parcel *parcel, const uint32_t *stacks,
+                     size_t count) {
+    struct push_counters *counters = &pusher->exporter->push;
+    CLEANUP(buffer_release) struct buffer profile = {0};
+    /* Parts get distinct times, lest the server take them for copies of one profile. */
+    const struct pprof_part part = {stacks, count, pusher->settings->max_bytes, sample_labels,
+                                    parcel->parts_sent * NS_PER_MS};
+    uint64_t samples = 0;
+    struct error error;
+    int r = pprof_write_part(parcel->reply, &part, &profile);
+
+    parcel->upload.profile = &profile;
+    if (r < 0)
+        error_format(&error, r, "cannot write it within --push-max-bytes: %m");
+    else
+        r = send_patiently(pusher, &parcel->upload, &error);
+    parcel->upload.profile = NULL;
+    if (r == -ECANCELED || r == -ETIME || (r == -E2BIG && count > 1))
+        return r;
+
+    for (size_t i = 0; i < count; i++)
+        samples += json_get_u64(json_at(json_get(parcel->reply, "stacks"), stacks[i]), "samples");
+    if (r < 0) {
+        counters->refused_profiles++;
+        counters->refused_samples += samples;
+        log_error("dropped a profile of %s: %s", parcel->upload.series, error.message);
+        return 0;
+    }
+    parcel->parts_sent++;
+    counters->profiles++;
+    counters->samples += samples;
+    counters->bytes += profile.size;
+    return 0;
+}
+
+/* Sends in parts, which are halved whenever one is too large for us or for the server. */
+static int send_parcel(struct pusher *pusher, struct parcel *parcel, const uint32_t *stacks,
+                       size_t count) {
+    size_t part_size = pusher->settings->max_samples;
+
+    for (size_t sent = 0; sent < count;) {
+        size_t size = MIN(part_size, count - sent);
+        int r = send_part(pusher, parcel, stacks + sent, size);
+
+        if (r == -E2BIG)
+            part_size = (size + 1) / 2;
+        else if (r < 0)
+            return r;
+        else
+            sent += size;
+    }
+    return 0;
+}
+
+/* Names the series of a reply, and says for each stack which one it belongs to. */
+static int assign_series(const struct pusher *pusher, const json_object *reply,
+                         struct string_pool *names, uint32_t *series_of_stack) {
+    const json_object *tasks = json_get(reply, "labels"), *stacks = json_get(reply, "stacks");
+    AUTO_FREE uint32_t *series_of_task = calloc(json_length(tasks) + 1, sizeof(*series_of_task));
+    char hostname[HOST_NAME_MAX + 1] = "";
+
+    if (!series_of_task)
+        return -ENOMEM;
+    gethostname(hostname, HOST_NAME_MAX);
+    for (size_t i = 0; i < json_length(tasks); i++) {
+        CLEANUP(buffer_release) struct buffer name = {0};
+
+        series_append_name(&name, pusher->settings, hostname, json_at(tasks, i));
+        if (name.failed || string_pool_add(names, name.bytes, &series_of_task[i]) < 0)
+            return -ENOMEM;
+    }
+    for (size_t i = 0; i < json_length(stacks); i++) {
+        uint64_t task = json_get_u64(json_at(stacks, i), "labels");
+
+        if (task >= json_length(tasks))
+            return -EBADMSG;
+        series_of_stack[i] = series_of_task[task];
+    }
+    return 0;
+}
+
+static int send_reply(struct pusher *pusher, const json_object *reply, struct error *error) {
+    size_t stack_count = json_length(json_get(reply, "stacks"));
+    AUTO_FREE uint32_t *series_of_stack = calloc(stack_count + 1, sizeof(*series_of_stack));
+    AUTO_FREE uint32_t *members = calloc(stack_count + 1, sizeof(*members));
+    CLEANUP(string_pool_release) struct string_pool names = {0};
+    struct push_cursor *cursor = &pusher->cursor;
+    int r = series_of_stack && members ? assign_series(pusher, reply, &names, series_of_stack)
+                                       : -ENOMEM;
+
+    for (uint32_t id = 1; r == 0 && id < string_pool_count(&names); id++) {
+        const char *series = string_pool_get(&names, id);
+        struct parcel parcel = {reply, {series, cursor->since_ns, cursor->until_ns, NULL, 0}, 0};
+        AUTO_FREE char *key = NULL;
+        size_t count = 0;
+
+        if (asprintf(&key, "%s %s", json_get_text(reply, "event"), series) < 0)
+            return error_set(error, -ENOMEM, "%m");
+        if (json_get(cursor->done, key))
+            continue;
+        for (size_t i = 0; i < stack_count; i++)
+            if (series_of_stack[i] == id)
+                members[count++] = i;
+        r = send_parcel(pusher, &parcel, members, count);
+        if (r == 0) {
+            push_cursor_mark_done(cursor, key);
+            r = exporter_sleep(pusher->exporter, 0, -1);
+        }
+    }
+    return r < 0 ? error_set(error, r, "%m") : 0;
+}
+
+static int fetch(struct pusher *pusher, const char *event, json_object **reply,
+                 struct error *error) {
+    AUTO_JSON json_object *parameters = json_object_new_object();
+    json_object *labels = json_ensure_array(parameters, "labels");
+    int r;
+
+    json_set_u64(parameters, "since", pusher->cursor.since_ns);
+    json_set_u64(parameters, "until", pusher->cursor.until_ns);
+    json_set_text(parameters, "event", event);
+    json_push(labels, json_new_text("comm"));
+    json_push(labels, json_new_text("unit"));
+    json_push(labels, json_new_text("container"));
+    json_set_bool(parameters, "addresses", true);
+    json_set_bool(parameters, "inline", true);
+    r = exporter_call(pusher->exporter, "Stacks", parameters, QUERY_TIMEOUT_NS, reply, error);
+    if (r == -EIO) {
+        /* profd limits the size of a reply, and whole functions make far fewer stacks. */
+        json_set_bool(parameters, "addresses", false);
+        r = exporter_call(pusher->exporter, "Stacks", parameters, QUERY_TIMEOUT_NS, reply, error);
+    }
+    if (r == 0 && !json_get(*reply, "lost"))
+        return error_set(error, -EPERM,
+                         "profd shows this user only its own processes; run profd-exporter as a "
+                         "member of profd's access group");
+    return r;
+}
+
+static int send_span(struct pusher *pusher, struct error *error) {
+    struct push_cursor *cursor = &pusher->cursor;
+
+    for (size_t i = 0; i < ARRAY_SIZE(events); i++) {
+        AUTO_JSON json_object *reply = NULL;
+        int r = fetch(pusher, events[i], &reply, error);
+
+        if (r < 0)
+            return r;
+        /* History that was rolled up answers in whole ticks, which may outlast the span. */
+        cursor->until_ns =
+            MAX(cursor->until_ns, ALIGN_UP(json_get_u64(reply, "until"), NS_PER_SECOND));
+        r = send_reply(pusher, reply, error);
+        if (r < 0)
+            return r;
+    }
+    push_cursor_advance(cursor, cursor->until_ns);
+    return 0;
+}
+
+/* Brings the cursor within what the server takes, and chooses where its span ends. */
+static void plan_span(struct pusher *pusher, uint64_t now_ns) {
+    uint64_t interval_ns = pusher->settings->interval_ns, max_age_ns = pusher->settings->max_age_ns;
+    struct push_cursor *cursor = &pusher->cursor;
+
+    if (MAX(cursor->since_ns, cursor->until_ns) > now_ns + max_age_ns) {
+        log_warning("the clock has gone back a long way, so pushing starts afresh from now");
+        cursor->since_ns = 0;
+    }
+    if (!cursor->since_ns) {
+        push_cursor_advance(cursor, now_ns - now_ns % interval_ns - interval_ns);
+    } else if (cursor->since_ns + max_age_ns < now_ns) {
+        uint64_t oldest_ns = MAX(ALIGN_UP(now_ns - max_age_ns, interval_ns), cursor->until_ns);
+
+        log_error("%s is too old for the server, and what is left of it will not be pushed",
+                  timespan_format_range(cursor->since_ns, oldest_ns).text);
+        pusher->exporter->push.expired_ns += oldest_ns - cursor->since_ns;
+        push_cursor_advance(cursor, oldest_ns);
+    }
+    if (!cursor->until_ns) {
+        /* A backlog goes by the minute: fewer requests, and the step of rolled-up history. */
+        bool is_behind = cursor->since_ns + 2 * NS_PER_MINUTE < now_ns;
+
+        cursor->until_ns = ALIGN_UP(cursor->since_ns + 1,
+                                    is_behind ? MAX(interval_ns, NS_PER_MINUTE) : interval_ns);
+    }
+}
+
+static void *run(void *userdata) {
+    struct pusher *pusher = userdata;
+    struct error error;
+    int r = 0;
+
+    while (r != -ECANCELED) {
+        uint64_t now_ns = clock_now_ns(CLOCK_REALTIME), due_ns;
+
+        plan_span(pusher, now_ns);
+        due_ns = pusher->cursor.until_ns + SETTLE_NS + pusher->stagger_ns;
+        r = pause_for(pusher, due_ns > now_ns ? MIN(due_ns - now_ns, NS_PER_MINUTE) : 0);
+        if (r < 0 || due_ns > now_ns)
+            continue;
+        r = send_span(pusher, &error);
+        if (r < 0 && r != -ETIME && r != -ECANCELED)
+            r = back_off(pusher, 0, &error);
+    }
+    push_cursor_save(&pusher->cursor);
+    return NULL;
+}
+
+DEFINE_CLEANUP(struct pusher *, pusher_free)
+
+int pusher_new(struct exporter *exporter, struct pusher **out, struct error *error) {
+    CLEANUP(pusher_freep) struct pusher *pusher = calloc(1, sizeof(*pusher));
+    int r;
+
+    if (!pusher)
+        return error_set(error, -ENOMEM, "%m");
+    pusher->exporter = exporter;
+    pusher->settings = &exporter->settings;
+    pusher->cursor.lock_fd = -1;
+    pusher->stagger_ns = random_below(pusher->settings->interval_ns / 2);
+    r = uploader_new(exporter, &pusher->uploader, error);
+    if (r == 0)
+        r = push_cursor_open(&pusher->cursor, pusher->settings, error);
+    if (r < 0)
+        return r;
+    r = -pthread_create(&pusher->thread, NULL, run, pusher);
+    if (r < 0)
+        return error_set(error, r, "cannot start pushing: %m");
+    pusher->running = true;
+    *out = TAKE_PTR(pusher);
+    return 0;
+}
+
+void pusher_free(struct pusher *pusher) {
+    if (!pusher)
+        return;
+    if (pusher->running)
+        pthread_join(pusher->thread, NULL);
+    push_cursor_release(&pusher->cursor);
+    uploader_free(pusher->uploader);
+    free(pusher);
+}

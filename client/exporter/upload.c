@@ -1,0 +1,205 @@
+#include "client/exporter/upload.h"
+
+#include <curl/curl.h>
+#include <inttypes.h>
+
+#include "common/clock.h"
+#include "common/text.h"
+
+#define ANSWER_SIZE_MAX 400
+#define RETRY_AFTER_MAX_SECONDS 3600
+/* At shutdown a request gets this long to finish, since one cut short would be sent twice. */
+#define STOP_GRACE_NS (2 * NS_PER_SECOND)
+
+struct uploader {
+    const struct exporter *exporter;
+    CURL *curl;
+    struct curl_slist *headers;
+    struct buffer endpoint;
+    struct buffer answer;
+    uint64_t started_ns;
+    char curl_error[CURL_ERROR_SIZE];
+};
+
+DEFINE_CLEANUP(struct uploader *, uploader_free)
+DEFINE_CLEANUP(CURLU *, curl_url_cleanup)
+DEFINE_CLEANUP(char *, curl_free)
+
+static bool url_has(CURLU *url, CURLUPart which) {
+    CLEANUP(curl_freep) char *part = NULL;
+
+    return curl_url_get(url, which, &part, 0) == CURLUE_OK;
+}
+
+static int set_endpoint(struct uploader *uploader, const char *text, struct error *error) {
+    CLEANUP(curl_url_cleanupp) CURLU *url = curl_url();
+    struct buffer *endpoint = &uploader->endpoint;
+
+    if (!(text_starts_with(text, "http://") || text_starts_with(text, "https://")) || !url ||
+        curl_url_set(url, CURLUPART_URL, text, 0) != CURLUE_OK || strpbrk(text, "?#"))
+        return error_set(error, -EINVAL,
+                         "--push needs a URL like https://pyroscope.example:4040, with no query");
+    if (url_has(url, CURLUPART_USER) || url_has(url, CURLUPART_PASSWORD))
+        return error_set(error, -EINVAL,
+                         "every user can read credentials in a command line; use --push-user and "
+                         "--push-password-file");
+    buffer_append_text(endpoint, text);
+    while (text_ends_with(buffer_text(endpoint), "/"))
+        buffer_truncate(endpoint, endpoint->size - 1);
+    if (!text_ends_with(strstr(text, "//") + 2, "/ingest"))
+        buffer_append_text(endpoint, "/ingest");
+    return endpoint->failed ? error_set(error, -ENOMEM, "%m") : 0;
+}
+
+static int add_header(struct uploader *uploader, const char *start, const char *rest) {
+    AUTO_FREE char *line = NULL;
+    struct curl_slist *grown;
+
+    if (asprintf(&line, "%s%s", start, rest) < 0)
+        return -ENOMEM;
+    grown = curl_slist_append(uploader->headers, line);
+    if (grown)
+        uploader->headers = grown;
+    return grown ? 0 : -ENOMEM;
+}
+
+static size_t on_answer(char *bytes, size_t item_size, size_t count, void *userdata) {
+    struct uploader *uploader = userdata;
+
+    buffer_append(&uploader->answer, bytes, MIN(count, ANSWER_SIZE_MAX - uploader->answer.size));
+    return count;
+}
+
+static int on_progress(void *userdata, curl_off_t download_total, curl_off_t downloaded,
+                       curl_off_t upload_total, curl_off_t uploaded) {
+    const struct uploader *uploader = userdata;
+
+    return clock_now_ns(CLOCK_MONOTONIC) - uploader->started_ns > STOP_GRACE_NS &&
+           exporter_sleep(uploader->exporter, 0, -1) < 0;
+}
+
+static int load_credentials(struct uploader *uploader, struct error *error) {
+    const struct settings *settings = &uploader->exporter->settings;
+    const char *path = settings->user ? settings->password_file : settings->bearer_file;
+    CLEANUP(buffer_release) struct buffer secret = {0};
+
+    if (!path)
+        return 0;
+    if (exporter_read_secret(path, &secret, error) < 0)
+        return -EAGAIN;
+    curl_easy_setopt(uploader->curl, CURLOPT_HTTPAUTH,
+                     settings->user ? CURLAUTH_BASIC : CURLAUTH_BEARER);
+    if (settings->user) {
+        curl_easy_setopt(uploader->curl, CURLOPT_USERNAME, settings->user);
+        curl_easy_setopt(uploader->curl, CURLOPT_PASSWORD, secret.bytes);
+    } else {
+        curl_easy_setopt(uploader->curl, CURLOPT_XOAUTH2_BEARER, secret.bytes);
+    }
+    return 0;
+}
+
+static int configure_tls(CURL *curl, const struct settings *settings, struct error *error) {
+    const char *files[] = {settings->ca_file, settings->certificate_file, settings->key_file};
+
+    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
+        if (files[i] && access(files[i], R_OK) < 0)
+            return error_set(error, -errno, "cannot read %s: %m", files[i]);
+    if (settings->ca_file) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
+    curl_easy_setopt(curl, CURLOPT_SSLCERT, settings->certificate_file);
+    curl_easy_setopt(curl, CURLOPT_SSLKEY, settings->key_file);
+    return 0;
+}
+
+int uploader_new(const struct exporter *exporter, struct uploader **out, struct error *error) {
+    CLEANUP(uploader_freep) struct uploader *uploader = calloc(1, sizeof(*uploader));
+    const struct settings *settings = &exporter->settings;
+    CURL *curl = uploader ? curl_easy_init() : NULL;
+    int r;
+
+    if (!curl)
+        return error_set(error, -ENOMEM, "%m");
+    uploader->exporter = exporter;
+    uploader->curl = curl;
+    if (add_header(uploader, "Content-Type: ", "application/octet-stream") < 0 ||
+        add_header(uploader, "Expect:", "") < 0 ||
+        (settings->tenant && add_header(uploader, "X-Scope-OrgID: ", settings->tenant) < 0))
+        return error_set(error, -ENOMEM, "%m");
+    curl_easy_setopt(curl, CURLOPT_HTTPHEADER, uploader->headers);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "profd-exporter/" PROFD_VERSION);
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)MAX(settings->timeout_ns / NS_PER_MS, 1));
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, uploader->curl_error);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_answer);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, uploader);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, uploader);
+
+    r = set_endpoint(uploader, settings->push_url, error);
+    if (r == 0)
+        r = configure_tls(curl, settings, error);
+    if (r == 0)
+        r = load_credentials(uploader, error);
+    if (r == 0)
+        *out = TAKE_PTR(uploader);
+    return r;
+}
+
+void uploader_free(struct uploader *uploader) {
+    if (!uploader)
+        return;
+    curl_easy_cleanup(uploader->curl);
+    curl_slist_free_all(uploader->headers);
+    buffer_release(&uploader->endpoint);
+    buffer_release(&uploader->answer);
+    free(uploader);
+}
+
+/*
+ * Only a verdict on the profile itself is final. A wrong password, path or redirect is something
+ * that an operator will put right, and the server would then still take the profile.
+ */
+static int code_of(long status) {
+    if (status / 100 == 2)
+        return 0;
+    if (status == 413)
+        return -E2BIG;
+    return status == 400 || status == 415 || status == 422 ? -EBADMSG : -EAGAIN;
+}
+
+int uploader_send(struct uploader *uploader, struct upload *upload, struct error *error) {
+    CURL *curl = uploader->curl;
+    CLEANUP(curl_freep) char *name = curl_easy_escape(curl, upload->series, 0);
+    AUTO_FREE char *url = NULL;
+    curl_off_t retry_seconds = 0;
+    long status = 0;
+    CURLcode result;
+
+    upload->retry_after_ns = 0;
+    if (!name || asprintf(&url, "%s?name=%s&from=%" PRIu64 "&until=%" PRIu64 "&format=pprof",
+                          uploader->endpoint.bytes, name, upload->since_ns / NS_PER_SECOND,
+                          upload->until_ns / NS_PER_SECOND) < 0)
+        return error_set(error, -EAGAIN, "out of memory");
+    if (load_credentials(uploader, error) < 0)
+        return -EAGAIN;
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDS, upload->profile->bytes);
+    curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)upload->profile->size);
+    buffer_release(&uploader->answer);
+    uploader->started_ns = clock_now_ns(CLOCK_MONOTONIC);
+
+    result = curl_easy_perform(curl);
+    if (result != CURLE_OK)
+        return error_set(error, -EAGAIN, "%s: %s", uploader->endpoint.bytes,
+                         *uploader->curl_error ? uploader->curl_error : curl_easy_strerror(result));
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_seconds);
+    upload->retry_after_ns = MIN(MAX(retry_seconds, 0), RETRY_AFTER_MAX_SECONDS) * NS_PER_SECOND;
+    return error_set(error, code_of(status), "%s answered %ld: %s", uploader->endpoint.bytes,
+                     status,
+                     uploader->answer.size ? text_trim(uploader->answer.bytes) : "no reason given");
+}
