@@ -72,7 +72,7 @@ int flat_write(const struct flat *flat, enum flat_kind kind, size_t record_size,
         .strings_size = flat->strings_size,
     };
 
-    if (flat->strings_size > UINT32_MAX)
+    if (sizeof(header) + flat->count * record_size + flat->strings_size > FLAT_SIZE_MAX)
         return -EFBIG;
     buffer_append(out, &header, sizeof(header));
     if (flat->count)

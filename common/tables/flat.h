@@ -11,6 +11,9 @@
 /* Cached tables of another version do not open. Raise it when a layout or a meaning changes. */
 #define FLAT_VERSION 1
 
+/* Far beyond any real file's tables, but a small hostile one can ask for gigabytes. */
+#define FLAT_SIZE_MAX (256 * MIB)
+
 enum flat_kind {
     FLAT_FACTS = 1,
     FLAT_ROWS,
@@ -41,7 +44,7 @@ struct flat {
 /* `bytes` must be aligned to 8. -EBADMSG if they are not such a table. */
 int flat_open(struct flat *flat, enum flat_kind kind, size_t record_size, const void *bytes,
               size_t size);
-/* Fills the empty buffer `out` with the table that `flat` describes. */
+/* Fills the empty buffer `out` with the table that `flat` describes. -EFBIG if it is too large. */
 int flat_write(const struct flat *flat, enum flat_kind kind, size_t record_size,
                struct buffer *out);
 

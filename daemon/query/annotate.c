@@ -4,6 +4,8 @@
 
 #include "common/text.h"
 
+#define INSTRUCTIONS_MAX 250000
+
 static const struct {
     const char *name;
 } syntaxes[] = {[CODE_ATT] = {"att"}, [CODE_INTEL] = {"intel"}};
@@ -125,6 +127,10 @@ static bool load_code(struct annotation *annotation, enum code_syntax syntax, js
                                   &annotation->decoded_address, &error);
     if (result == 0 && code_open(&annotation->code, table->bytes, table->size) < 0)
         result = error_set(&error, -EBADMSG, "the disassembly is damaged");
+    if (code_count(&annotation->code) > INSTRUCTIONS_MAX) {
+        result = error_set(&error, -EFBIG, "the function has more than %d", INSTRUCTIONS_MAX);
+        annotation->code = (struct code){0};
+    }
     if (result < 0)
         json_push_format(notes, "Only the sampled offsets are shown, with no instructions: %s.",
                          error.message);

@@ -5,6 +5,9 @@
 #include "daemon/query/annotate.h"
 
 #define KERNEL_NAME_MAX 512
+/* Any user can run a function that is built to have a huge annotation. */
+#define REPLY_BYTES_MAX (96 * MIB)
+#define JSON_OBJECT_BYTES 1536 /* about, with its members */
 
 static const char *const kind_names[INSTRUCTION_KIND_COUNT] = {
     [INSTRUCTION_JUMP] = "jump",           [INSTRUCTION_BRANCH] = "branch",
@@ -117,6 +120,17 @@ static void load(struct writer *writer, size_t index) {
     find_reference(writer);
 }
 
+/* About how much memory the loaded instruction will take in the reply. */
+static uint64_t cost_bytes(const struct writer *writer, bool packed) {
+    size_t event_count = writer->annotation->event_count;
+    size_t objects = MAX(writer->frame_count, 1) + (event_count > 1 ? event_count : 0);
+    uint64_t bytes = (packed ? 0 : objects * JSON_OBJECT_BYTES) + 2 * writer->reference.size;
+
+    for (size_t i = 0; i < writer->frame_count; i++)
+        bytes += strlen(writer->frames[i].function) + strlen(writer->frames[i].file);
+    return bytes;
+}
+
 static int pack(struct writer *writer) {
     uint32_t file = 0;
 
@@ -204,9 +218,15 @@ static void add_instruction(struct writer *writer, size_t index, json_object *in
 int annotate_write(const struct annotation *annotation, bool packed, json_object *reply) {
     CLEANUP(writer_release) struct writer writer = {.annotation = annotation};
     json_object *instructions = json_ensure_array(reply, "instructions");
+    uint64_t bytes = 0;
 
     for (size_t i = 0; i < annotation->slots.count; i++) {
         load(&writer, i);
+        bytes += cost_bytes(&writer, packed);
+        if (bytes > REPLY_BYTES_MAX)
+            return error_set(&annotation->query->error, -EBUSY,
+                             "the annotation is too large for one reply: try %s",
+                             packed ? "--no-source" : "it as text, without --json");
         if (!packed)
             add_instruction(&writer, i, instructions);
         else if (pack(&writer) < 0)

@@ -9,7 +9,7 @@
 
 #define REMEMBERED_MAX 16
 #define PLT_ENTRY_SIZE 16
-#define PLT_SIZE_MAX (16 * MIB)
+#define PLT_SIZE_MAX (4 * MIB)
 
 enum {
     DWARF_RBX = 3,

@@ -224,6 +224,9 @@ static void publish(struct naming *naming, enum symbol_space space, struct symbo
         (space == SYMBOL_CODE &&
          !facts_address_to_offset(&naming->image->facts, symbol.start, &symbol.start)))
         return;
+    naming->failed |= naming->builder.strings.size > FLAT_SIZE_MAX;
+    if (naming->failed)
+        return;
     buffer_truncate(&naming->name, 0);
     demangle_append(&naming->name, symbol.name);
     buffer_append_text(&naming->name, suffix);

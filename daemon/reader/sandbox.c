@@ -19,7 +19,7 @@ static const struct {
     int resource;
     rlim_t value;
 } limits[] = {
-    {RLIMIT_CORE, 0},       {RLIMIT_CPU, 600},   {RLIMIT_FSIZE, PROTOCOL_TABLE_SIZE_MAX},
+    {RLIMIT_CORE, 0},       {RLIMIT_CPU, 600},   {RLIMIT_FSIZE, FLAT_SIZE_MAX},
     {RLIMIT_MEMLOCK, 0},    {RLIMIT_NOFILE, 16}, {RLIMIT_NPROC, 0},
 #if !READER_IS_SANITIZED /* whose shadow memory counts as terabytes of data */
     {RLIMIT_DATA, 4 * GIB},

@@ -183,8 +183,6 @@ static int answer(struct service *service, int socket_fd, struct request *reques
     struct error error = {{0}};
     int result = dispatch(service, request, &table, &error);
 
-    if (result == 0 && table.size > PROTOCOL_TABLE_SIZE_MAX)
-        result = -EFBIG;
     if (result == 0)
         result = io_write_all(request->output_fd, table.bytes, table.size);
     if (result < 0 && !error.message[0])

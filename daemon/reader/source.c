@@ -291,7 +291,8 @@ static void add_chain(struct lines_writer *writer, struct unit *unit, uint64_t a
             number = (int)scope->call_line;
             at = scope->parent;
         }
-        writer->failed |= vector_push(&writer->records, record) < 0;
+        writer->failed |= vector_push(&writer->records, record) < 0 ||
+                          vector_bytes(&writer->records) + writer->strings.size > FLAT_SIZE_MAX;
         if (at == NONE)
             return;
     }

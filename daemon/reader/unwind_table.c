@@ -51,7 +51,7 @@ static int append_span(row_vector *rows, const struct facts *facts, struct unwin
             return 0;
         rows->count--;
     }
-    if (vector_reserve(rows, 2) < 0)
+    if (vector_bytes(rows) > FLAT_SIZE_MAX || vector_reserve(rows, 2) < 0)
         return -ENOMEM;
     if (!rows->count || rows->items[rows->count - 1].rule != span.rule)
         rows->items[rows->count++] = (struct unwind_row){start, span.rule};

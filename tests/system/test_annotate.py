@@ -208,3 +208,16 @@ def test_kernel_code_and_addresses_are_for_root_only(daemon):
     assert ordinary["samples"] > 0
     assert {one["offset"]: one["samples"] for one in root["instructions"] if one["samples"]} \
         == {one["offset"]: one["samples"] for one in ordinary["instructions"]}
+
+
+@pytest.mark.parametrize("count, disassembled", [(100000, True), (300000, False)])
+def test_enormous_function_is_bounded(daemon, programs, open_path, count, disassembled):
+    (open_path / "huge.c").write_text(
+        "#include <time.h>\n"
+        f'int main(void) {{ while (clock() < 30000) __asm__(".fill {count}, 1, 0x90"); }}\n')
+    pid = daemon.scope.run(programs.compile(open_path / "huge.c")).pid
+    text = daemon.profctl("annotate", "-p", pid, "main").stdout
+    assert (text.count(" nop\n") >= count) == disassembled
+    assert ("more than 250000" in text) != disassembled
+    as_json = daemon.profctl("--json", "annotate", "-p", pid, "main", check=False)
+    assert ("too large" in as_json.stderr) == disassembled

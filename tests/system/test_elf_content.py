@@ -69,7 +69,8 @@ def test_stripped_functions_are_told_apart_and_take_no_neighbours_name(daemon, p
 def test_plt_stubs_are_named_and_keep_their_callers(daemon, programs, flags):
     child = daemon.scope.run(programs.compile("named.c", *FLAGS, *flags), "plt")
     folded = daemon.profctl("export", "--format", "folded", "-p", child.pid).stdout
-    stacks = [line.rpartition(" ")[0].split(";") for line in folded.splitlines()]
+    stacks = [[frame for frame in line.rpartition(" ")[0].split(";") if not frame.endswith("_[k]")]
+              for line in folded.splitlines()]
     in_stub = [stack for stack in stacks if stack[-1] == "abs@plt"]
     assert in_stub
     assert all(stack[1] == "_start" and stack[-2] == "through_plt" for stack in in_stub)

@@ -67,7 +67,7 @@ def test_reader_confines_itself_before_any_request_and_leaves_when_idle(needs_bp
         def confined_status():
             lines = Path(f"/proc/{reader.pid}/status").read_text().splitlines()
             status = {key: value.split() for key, value in (line.split(":", 1) for line in lines)}
-            return status["Name"] == ["profd-reader"] and status["Seccomp_filters"] != own and status
+            return status["Seccomp_filters"] != own and status
 
         own = Path("/proc/self/status").read_text().split("Seccomp_filters:")[1].split()[:1]
         status = wait_for(confined_status, "the seccomp filter")

@@ -2,7 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
+
+#define PAGE 4096
 
 #ifndef LONG_NAME
 #define LONG_NAME "_ZN5outer5innerIiE4spinEv"
@@ -34,10 +37,26 @@ __asm__(".text; .globl sizeless, inner_label; .type sizeless, @function\n"
         "sizeless: .cfi_startproc; mov $500000, %eax\n"
         "inner_label: dec %eax; jnz inner_label; ret; .cfi_endproc\n");
 
-/* Build with -fno-builtin, so that these are real calls. */
-static __attribute__((noinline)) void through_plt(void) {
-    for (volatile int i = 0; i < 50000; i++)
-        (void)!abs(i);
+static volatile size_t sink;
+
+extern char __executable_start[], etext[];
+
+/*
+ * On some CPUs a timer never interrupts a stub's single jump. So this function, which has a page to
+ * itself, drops the program's other code and makes the stub spend its time in a page fault.
+ * Build with -fno-builtin, so that library calls stay calls.
+ */
+static __attribute__((noinline, aligned(PAGE))) void through_plt(void) {
+    char *own = (char *)through_plt, *stub;
+
+    __asm__("lea abs@plt(%%rip), %0" : "=r"(stub));
+    char *from = stub > own ? own + PAGE : __executable_start, *to = stub > own ? etext : own;
+
+    for (volatile int i = 0; i < 100; i++) {
+        madvise(from, to - from, MADV_DONTNEED);
+        sink = abs(i);
+    }
+    __asm__ volatile("jmp 1f; .fill 4096; 1:");
 }
 
 static __attribute__((noinline)) void in_libc(void) {
@@ -45,7 +64,7 @@ static __attribute__((noinline)) void in_libc(void) {
 
     memset(text, 'x', sizeof(text) - 1);
     for (volatile int i = 0; i < 100; i++)
-        (void)!strlen(text + i);
+        sink = strlen(text + i);
 }
 
 static void run(void (*function)(void), long milliseconds) {
@@ -59,7 +78,7 @@ int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
 
     if (strcmp(mode, "plt") == 0)
-        run(through_plt, 250);
+        run(through_plt, 100);
     else if (strcmp(mode, "libc") == 0)
         run(in_libc, 100);
     else
