@@ -79,6 +79,7 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
     struct sampler_cpu *cpu = array_at(&sampler_cpus, bpf_get_smp_processor_id());
     __u64 index = bpf_get_attach_cookie(ctx) % SAMPLER_SLOTS;
     struct task_struct *task = bpf_get_current_task_btf();
+    __u64 began_ns = bpf_ktime_get_ns();
     struct sampler_slot *slot;
 
     if (!cpu)
@@ -97,6 +98,7 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
         count_skipped_ticks(ctx, slot);
     else if (slot->flags & SAMPLER_STEADY)
         count_skipped_overflows(ctx, slot);
+    cpu->run_ns += bpf_ktime_get_ns() - began_ns;
     return 0;
 }
 

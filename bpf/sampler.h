@@ -40,6 +40,7 @@ struct sampler_slot {
 
 struct sampler_cpu {
     struct sampler_slot slots[SAMPLER_SLOTS];
+    __u64 run_ns; /* spent on samples in scope */
     __u64 hotplug_steps;
-    __u64 padding[7]; /* to a whole cache line */
+    __u64 padding[6]; /* to a whole cache line */
 };

@@ -77,9 +77,6 @@ static int parse_events(struct counting *counting, struct pmus *pmus, struct err
     VECTOR_FOREACH (event, &counting->list.events) {
         if (event->off_cpu)
             return error_set(error, -EINVAL, "off-cpu cannot be counted; give it to --event");
-        for (const struct event *other = counting->list.events.items; other < event; other++)
-            if (!strcmp(other->name, event->name))
-                return error_set(error, -EINVAL, "the event %s is given twice", event->name);
     }
     return 0;
 }

@@ -238,6 +238,10 @@ static int make_collection(struct live *live, struct error *error) {
     return 0;
 }
 
+int live_check_privilege(struct error *error) {
+    return programs_check_privilege(error);
+}
+
 int live_new(const struct live_config *config, struct pmus *pmus, struct live **live,
              struct error *error) {
     CLEANUP(live_freep) struct live *made = calloc(1, sizeof(*made));

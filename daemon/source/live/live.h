@@ -29,6 +29,9 @@ struct live_config {
     struct shard_config shard; /* for every worker. live_new() scans its process table. */
 };
 
+/* What live_new() would say about missing capabilities, without doing anything. */
+int live_check_privilege(struct error *error);
+
 /* Collection is running when this returns. `pmus` is used during the call only. */
 int live_new(const struct live_config *config, struct pmus *pmus, struct live **live,
              struct error *error);

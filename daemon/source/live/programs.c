@@ -33,7 +33,7 @@ static int log_libbpf(enum libbpf_print_level level, const char *format, va_list
     return 0;
 }
 
-static int check_capabilities(struct error *error) {
+int programs_check_privilege(struct error *error) {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[2] = {0};
     bool lacks_perfmon;
@@ -110,7 +110,7 @@ static void choose_sizes(struct programs *programs, bool scope_by_pid) {
 int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_cgroup_id,
                   struct error *error) {
     struct bpf_test_run_opts run = {.sz = sizeof(run)};
-    int result = check_capabilities(error);
+    int result = programs_check_privilege(error);
 
     if (result < 0)
         return result;
@@ -187,10 +187,9 @@ int programs_share_maps(const struct programs *programs, struct bpf_object *obje
 }
 
 uint64_t programs_run_time_ns(const struct programs *programs) {
-    struct bpf_prog_info info;
-    __u32 size = sizeof(info);
+    uint64_t total_ns = 0;
 
-    memset(&info, 0, sizeof(info));
-    bpf_obj_get_info_by_fd(bpf_program__fd(programs->skeleton->progs.profd_sample), &info, &size);
-    return info.run_time_ns;
+    for (unsigned cpu = 0; cpu < programs->cpu_count; cpu++)
+        total_ns += __atomic_load_n(&programs->cpus[cpu].run_ns, __ATOMIC_RELAXED);
+    return total_ns;
 }

@@ -24,6 +24,9 @@ struct programs {
     size_t mapped_count;
 };
 
+/* -EPERM, naming the capabilities that are missing. */
+int programs_check_privilege(struct error *error);
+
 /* Fills a zeroed `programs`, which must be released even after a failure. Attaches nothing. */
 int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_cgroup_id,
                   struct error *error);
@@ -38,5 +41,5 @@ int programs_set_ring(const struct programs *programs, unsigned cpu, int ring_fd
 /* Gives another object, not yet loaded, the maps of bpf/maps.h. */
 int programs_share_maps(const struct programs *programs, struct bpf_object *object);
 
-/* Nanoseconds that the sampler has run while kernel.bpf_stats_enabled was set. */
+/* What the sampler has spent on samples in scope. No process's CPU time includes it as profd's. */
 uint64_t programs_run_time_ns(const struct programs *programs);

@@ -106,7 +106,7 @@ static struct perf_event_attr sampling_attr(const struct sampled_event *event,
     attr.freq = runs_by_frequency(event);
     attr.sample_period = period_or_frequency(event);
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-    /* With this, a software event weighs every occurrence and samples each, whatever its period. */
+    /* Beside a fixed period, this would make a software event sample every occurrence. */
     if (attr.freq)
         attr.sample_type |= PERF_SAMPLE_PERIOD;
     /* bpf_get_stack() cannot unwind from a precise event's registers, and needs perf's own chain.

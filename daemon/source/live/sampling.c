@@ -87,9 +87,6 @@ static int add_event(struct sampling_change *change, struct event *parsed,
 
     if (change->events.count == EVENTS_MAX)
         return error_set(error, -EINVAL, "at most %d events can be sampled at once", EVENTS_MAX);
-    VECTOR_FOREACH (other, &change->events)
-        if (!strcmp((*other)->description.name, parsed->name))
-            return error_set(error, -EINVAL, "the event %s is given twice", parsed->name);
     event = sampled_event_new(sampling->programs, parsed, request->frequency_hz);
     if (!event || vector_reserve(&change->events, 1) < 0)
         return error_set(error, -ENOMEM, "cannot add an event: %m");

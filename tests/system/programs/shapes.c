@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -104,10 +105,25 @@ KEPT void run_vfork(void) {
     }
 }
 
+static void leave(int number) {
+    _exit(0);
+}
+
+/* One jump is too short to be sampled, so the stub is made to jump to itself. */
 KEPT void run_plt(void) {
-    while (time_is_left())
-        for (int i = 0; i < 1000000; i++)
-            pthread_testcancel();
+    struct itimerval timer = {.it_value = {budget_ms / 1000, budget_ms % 1000 * 1000}};
+    char *stub;
+    char *jump;
+    int distance;
+
+    __asm__("lea pthread_testcancel@PLT(%%rip), %0" : "=r"(stub));
+    jump = memchr(stub, 0xff, 16);
+    memcpy(&distance, jump + 2, sizeof(distance));
+    *(char *volatile *)(jump + 6 + distance) = stub;
+    signal(SIGPROF, leave);
+    setitimer(ITIMER_PROF, &timer, NULL);
+    pthread_testcancel();
+    RETURN_HERE();
 }
 
 KEPT void run_vdso(void) {
