@@ -76,16 +76,6 @@ void client_disconnect(struct client *client);
 /* Prints `reply` as the result of --json. Returns 0. */
 int client_print_json(struct client *client, json_object *reply);
 
-#define COMMAND_DECLARE(name) extern const struct command command_##name __attribute__((weak))
-COMMAND_DECLARE(status);
-COMMAND_DECLARE(report);
-COMMAND_DECLARE(annotate);
-COMMAND_DECLARE(lock);
-COMMAND_DECLARE(diff);
-COMMAND_DECLARE(timeline);
-COMMAND_DECLARE(top);
-COMMAND_DECLARE(flamegraph);
-COMMAND_DECLARE(export);
-COMMAND_DECLARE(record);
-COMMAND_DECLARE(list);
-COMMAND_DECLARE(stat);
+extern const struct command command_status, command_report, command_annotate, command_lock,
+    command_diff, command_timeline, command_top, command_flamegraph, command_export, command_record,
+    command_list, command_stat;

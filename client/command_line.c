@@ -58,10 +58,7 @@ const struct option_spec filter_options[] = {
 };
 
 const struct command *command_at(size_t position) {
-    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        if (commands[i] && position-- == 0)
-            return commands[i];
-    return NULL;
+    return position < ARRAY_SIZE(commands) ? commands[position] : NULL;
 }
 
 const char *command_name(size_t position) {

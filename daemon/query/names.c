@@ -1,20 +1,11 @@
-#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "common/text.h"
 #include "daemon/query/names_private.h"
 
-bool name_matches(const char *pattern, const char *name) {
-    size_t length = strlen(pattern);
-
-    if (strncmp(pattern, name, length) == 0 && (!name[length] || name[length] == '('))
-        return true;
-    return strpbrk(pattern, "*?") && fnmatch(pattern, name, 0) == 0;
-}
-
 static bool list_matches(const json_object *patterns, const char *name) {
     for (size_t i = 0; i < json_length(patterns); i++)
-        if (name_matches(json_text_at(patterns, i), name))
+        if (name_matches_symbol(json_text_at(patterns, i), name))
             return true;
     return !patterns;
 }

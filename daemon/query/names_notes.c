@@ -37,7 +37,7 @@ static void note_unmatched(const struct names *names, const char *pattern, bool 
             table_string(names->table, names->table->files.items[(*symbol)->file].path);
         unsigned distance;
 
-        if (name_matches(pattern, name) || (of_files && name_matches(pattern, path)))
+        if (name_matches_symbol(pattern, name) || (of_files && name_matches(pattern, path)))
             return;
         distance = strcasestr(name, pattern) ? 1 : text_distance(pattern, name);
         if (distance < best && (*symbol)->name_id) {

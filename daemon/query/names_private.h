@@ -3,6 +3,7 @@
 /* Shared by names.c, names_lines.c and names_notes.c. */
 
 #include "daemon/binary/symbol_file.h"
+#include "daemon/query/name_match.h"
 #include "daemon/query/names.h"
 
 struct name_file {
@@ -46,6 +47,3 @@ uint32_t names_add_string(struct names *names, const char *text);
 /* Interns a symbol, of which everything but `name_id` and `wanted` is given. */
 uint32_t names_add_symbol(struct names *names, struct name_symbol symbol);
 struct name_file *names_open_file(struct names *names, uint32_t file);
-
-/* Whether a filter's item means `name`: in full, without its C++ arguments, or as a glob. */
-bool name_matches(const char *pattern, const char *name);
