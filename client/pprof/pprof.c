@@ -11,6 +11,7 @@
 #include "client/pprof/profile.pb-c.h"
 #include "common/map.h"
 #include "common/string_pool.h"
+#include "common/text.h"
 
 /*
  * profd keeps file offsets, not addresses. Each file is given a made-up mapping of this many bits
@@ -28,7 +29,7 @@ struct writer {
     const char *value_keys[VALUES_MAX]; /* members of a stack, by sample type */
     size_t value_count;
 
-    struct buffer packed;
+    struct buffer packed, scratch;
     struct string_pool strings;
     struct map functions;   /* (name, file) -> id */
     uint32_t *mapping_ids;  /* by file */
@@ -40,6 +41,7 @@ struct writer {
 
 static void writer_release(struct writer *writer) {
     buffer_release(&writer->packed);
+    buffer_release(&writer->scratch);
     string_pool_release(&writer->strings);
     map_release(&writer->functions);
     free(writer->mapping_ids);
@@ -52,10 +54,16 @@ static void note_result(struct writer *writer, int result) {
         writer->result = result;
 }
 
+/* Readers print a profile's strings to the terminal as they are. */
 static uint32_t intern(struct writer *writer, const char *text) {
+    struct buffer *printable = &writer->scratch;
     uint32_t id = 0;
 
-    note_result(writer, string_pool_add(&writer->strings, text, &id));
+    buffer_truncate(printable, 0);
+    text_append_printable(printable, text);
+    note_result(writer, printable->failed
+                            ? -ENOMEM
+                            : string_pool_add(&writer->strings, buffer_text(printable), &id));
     return id;
 }
 
