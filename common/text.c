@@ -41,8 +41,13 @@ static size_t clean_prefix(const char *text, bool allow_controls) {
 
     while (text[size]) {
         uint32_t character;
-        size_t length = utf8_decode((const uint8_t *)text + size, &character);
+        size_t length;
 
+        if (text[size] >= ' ' && text[size] <= '~') {
+            size++;
+            continue;
+        }
+        length = utf8_decode((const uint8_t *)text + size, &character);
         if (!length || (!allow_controls && is_control(character)))
             break;
         size += length;

@@ -3,6 +3,7 @@
 #include <blake2.h>
 
 #include "common/clock.h"
+#include "daemon/query/ledger.h"
 #include "daemon/source/live/live.h"
 
 /* Long enough to read a large new file; a stalled one is not waited for at all. */
@@ -17,6 +18,16 @@ uint64_t query_kernel_address(const struct query *query, uint64_t address) {
     blake2b((uint8_t *)&hash, &address, services->address_key, sizeof(hash), sizeof(address),
             sizeof(services->address_key));
     return hash;
+}
+
+void query_add_warnings(const struct query *query, json_object *reply) {
+    AUTO_JSON json_object *source = NULL;
+
+    if (query->services->live)
+        return;
+    source = ledger_source(query->services->ledger);
+    if (json_length(json_get(source, "notes")))
+        json_set(reply, "warnings", json_object_get(json_get(source, "notes")));
 }
 
 int query_drain(struct query *query) {

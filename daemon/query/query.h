@@ -79,6 +79,9 @@ struct method {
  */
 int query_drain(struct query *query);
 
+/* Adds what a recording's reader should know about the file, such as that it was cut short. */
+void query_add_warnings(const struct query *query, json_object *reply);
+
 /* A kernel address as the viewer may know it: itself, or a keyed hash. */
 uint64_t query_kernel_address(const struct query *query, uint64_t address);
 

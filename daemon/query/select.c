@@ -3,7 +3,6 @@
 #include "daemon/query/select.h"
 
 #include "common/clock.h"
-#include "daemon/query/ledger.h"
 #include "daemon/query/select_event.h"
 #include "daemon/shard/merge.h"
 #include "daemon/store/history.h"
@@ -163,7 +162,7 @@ static void note_why_empty(const struct selector *selector) {
         json_push_format(selection->notes, "%s",
                          live ? "profd was not running during this span, or its history of it has "
                                 "expired; `profctl status` shows what there is."
-                              : "The recording holds nothing from this span.");
+                              : "The recording has no samples from this span.");
     else if (filter_narrows(selector->filter) && (selector->event_seen || !sees_all))
         json_push_format(selection->notes, "Nothing in this span matches the filters.");
     else if (live && (selector->kind == EVENT_OFF_CPU || selector->kind == EVENT_RUN_QUEUE))
@@ -189,6 +188,8 @@ static void sum_up(const struct selector *selector, unsigned damaged) {
     selection->since_ns = filter->since_ns;
     selection->until_ns =
         MAX(MIN(filter->until_ns, clock_now_ns(CLOCK_REALTIME)), filter->since_ns);
+    if (!selector->query->services->live && filter->until_ns == UINT64_MAX)
+        selection->until_ns = selection->since_ns;
     if (table->covered.count) {
         selection->since_ns = table->covered.items[0].start_ns;
         selection->until_ns = table->covered.items[table->covered.count - 1].end_ns;
@@ -206,17 +207,6 @@ static void sum_up(const struct selector *selector, unsigned damaged) {
     note_missing_detail(selector);
     if (!table->rows.count && !selector->counters_only && selector->kind != EVENT_BRANCH)
         note_why_empty(selector);
-}
-
-/* What a recording's reader should know about the file goes with every result. */
-static void note_source(const struct query *query, json_object *notes) {
-    AUTO_JSON json_object *source = NULL;
-
-    if (query->services->live)
-        return;
-    source = ledger_source(query->services->ledger);
-    for (size_t i = 0; i < json_length(json_get(source, "notes")); i++)
-        json_push_format(notes, "%s", json_text_at(json_get(source, "notes"), i));
 }
 
 static int run(struct selector *selector, const struct select_options *options) {
@@ -261,7 +251,6 @@ int query_select(struct query *query, const struct filter *filter,
     if (filter->until_ns > clock_now_ns(CLOCK_REALTIME) - SETTLED_NS && query_drain(query) < 0)
         json_push_format(selection.notes,
                          "The latest samples may be missing: a file is still being read.");
-    note_source(query, selection.notes);
     r = select_event(query, filter, &selection);
     if (r >= 0)
         r = run(&selector, options);

@@ -212,6 +212,8 @@ void request_run(const struct request *request, struct query *query, struct buff
     r = reply ? request->method->run(query, reply) : -ENOMEM;
     if (request->oneway)
         return;
+    if (r >= 0 && request->method->filtered)
+        query_add_warnings(query, reply);
     if (r < 0 && !*query->error.message)
         error_format(&query->error, r, "%s failed: %m", request->method->name);
     if (r < 0)

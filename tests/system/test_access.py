@@ -104,8 +104,8 @@ def test_filters_and_errors_do_not_tell_what_exists(machine):
     def outcome(command, *arguments):
         result = machine.daemon.profctl("--json", command, *arguments, uid=ALICE, check=False)
         reply = json.loads(result.stdout) if result.returncode == 0 else {}
-        message = result.stderr.replace(str(arguments[-1]), "")
-        return result.returncode, reply.get("samples"), reply.get("notes"), message
+        words = f"{reply.get('notes')} {result.stderr}".replace(str(arguments[-1]), "")
+        return result.returncode, reply.get("samples"), words
 
     for option, bobs, nobodys in [
         ("-p", machine.bob.pid, 4194000), ("--tid", machine.bob.pid, 4194000),

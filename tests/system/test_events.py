@@ -8,24 +8,11 @@ from collections import Counter
 
 import pytest
 
-from harness import BUILD
+from harness import ALICE, BUILD
+from sysfs import CORE_EVENTS, CORE_FORMAT, add_pmu
 
-CORE_FORMAT = {"event": "config:0-7,32-35", "umask": "config:8-15", "edge": "config:18",
-               "inv": "config:23", "cmask": "config:24-31", "ldlat": "config1:0-15",
-               "filter": "config2:4-11,40-43"}
-CORE_EVENTS = {"mem-loads": "event=0xcd,umask=0x1,ldlat=3", "slots-used": "event=0x1c2,umask=0x2",
-               "per-chip": "event=0x10,umask=?"}
 # No kernel hands out types this high, so perf's attempts to open them reach no real PMU.
 FIRST_TYPE = 1000
-
-
-def add_pmu(root, name, number, formats=(), events=(), **files):
-    directory = root / "bus/event_source/devices" / name
-    files.update(type=number, **{f"format/{key}": value for key, value in dict(formats).items()},
-                 **{f"events/{key}": value for key, value in dict(events).items()})
-    for path, text in files.items():
-        (directory / path).parent.mkdir(parents=True, exist_ok=True)
-        (directory / path).write_text(f"{text}\n")
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +44,8 @@ def perf_encodings(sysfs, event):
                          capture_output=True, env={**os.environ, "SYSFS_PATH": str(sysfs)}).stderr
     first = {}
     for block in log.split("perf_event_attr:")[1:]:
-        fields = re.findall(r"^  (?:\{.*, )?(\w+)(?: \})? +(0x\w+|\d+)", block.split("---")[0], re.M)
+        attr = block.split("---")[0]
+        fields = re.findall(r"^  (?:\{.*, )?(\w+)(?: \})? +(0x\w+|\d+)", attr, re.M)
         values = {name: int(value, 0) for name, value in fields}
         first.setdefault(values.get("type", 0), values)
     assert first, log
@@ -90,7 +78,8 @@ def test_an_uncore_name_stands_for_all_its_boxes(server):
             (FIRST_TYPE + box, 0x304, [0]) for box in range(8)]
 
 
-@pytest.mark.parametrize("names", [("cpu_atom", "cpu_core"), ("armv8_cortex_a53", "armv8_cortex_a72")])
+@pytest.mark.parametrize("names", [("cpu_atom", "cpu_core"),
+                                   ("armv8_cortex_a53", "armv8_cortex_a72")])
 def test_a_generic_event_opens_on_each_kind_of_core(tmp_path, names):
     add_pmu(tmp_path, names[0], 8, CORE_FORMAT, cpus="4-7")
     add_pmu(tmp_path, names[1], 4, CORE_FORMAT, CORE_EVENTS, cpus="0-1,3")
@@ -116,7 +105,8 @@ def test_bad_events_name_their_cause(server):
         "cycles,,cs": "name is missing", "cs,cs": "twice", "{cycles,cs}": "groups",
         "cycles/period=0/": "positive", "../devices/": "bad event",
     }
-    errors = {event: result.get("error", "") for event, result in zip(causes, encode(server, *causes))}
+    errors = {event: result.get("error", "")
+              for event, result in zip(causes, encode(server, *causes))}
     assert {event: error for event, error in errors.items() if causes[event] not in error} == {}
 
 
@@ -131,9 +121,9 @@ def strace(trace):
 @pytest.mark.unsanitized
 def test_one_event_reads_only_what_it_needs(server, tmp_path):
     encode(server, "uncore_cha_7/cha_reads/", wrapper=strace(tmp_path / "trace"))
-    assert touched(tmp_path / "trace", server) == dict.fromkeys((f"uncore_cha_7/{path}" for path in [
+    assert touched(tmp_path / "trace", server) == {f"uncore_cha_7/{path}": 1 for path in [
         "type", "cpumask", "format/cha_reads", "format/event", "format/umask", "events/cha_reads",
-        "events/cha_reads.scale", "events/cha_reads.unit"]), 1)
+        "events/cha_reads.scale", "events/cha_reads.unit"]}
 
 
 @pytest.mark.unsanitized
@@ -143,7 +133,7 @@ def test_the_daemon_touches_no_path_twice(start_daemon, server, tmp_path):
     for _ in range(2):
         names = [event["name"] for event in daemon.json("list")["events"]]
         for event in ("cha_reads", "no_such_event", "cpu/mem-loads/"):
-            daemon.profctl("record", "-e", event, "-d", "1ms", uid=61001, check=False)
+            daemon.profctl("record", "-e", event, "-d", "1ms", uid=ALICE, check=False)
     daemon.stop()
     assert {"uncore_cha/cha_reads/", "cpu/mem-loads/", "page-faults", "off-cpu"} <= set(names)
     paths = touched(tmp_path / "trace", server)

@@ -125,7 +125,8 @@ def test_without_a_pmu_cycles_is_an_error_and_the_default_falls_back(start_daemo
         pytest.skip("this machine has a hardware PMU")
     daemon = start_daemon()
     status = daemon.json("status")
-    assert [(event["name"], event["frequency"]) for event in status["events"]] == [("cpu-clock", 99)]
+    assert [(event["name"], event["frequency"]) for event in status["events"]] == [
+        ("cpu-clock", 99)]
     assert any("cycles" in note for note in status["notes"])
     assert "cycles" not in [event["name"] for event in daemon.json("list")["events"]]
     daemon.stop()

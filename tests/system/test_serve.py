@@ -126,7 +126,8 @@ def test_a_large_reply_streams_in_parts_that_add_up(daemon):
     assert sum((part["parameters"]["node_parents"] for part in parts), []) == whole["node_parents"]
 
 
-@pytest.mark.parametrize("option, other", [("socket", "--state-dir"), ("state directory", "--socket")])
+@pytest.mark.parametrize("option, other", [("socket", "--state-dir"),
+                                           ("state directory", "--socket")])
 def test_a_second_daemon_refuses_to_start(daemon, open_path, option, other):
     second = subprocess.run(daemon.command(other, open_path / "other"), capture_output=True,
                             text=True, timeout=120)

@@ -1,0 +1,127 @@
+"""What it costs to leave profd on: CPU a sample, CPU when idle, memory, and the time to start."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+from statistics import median
+
+import workloads
+from harness import Daemon, Scope, wait_for
+from meters import MB, bpf_seconds, bpf_statistics, cost_of, cpu_seconds, memory_bytes, show
+
+ROUNDS = 3
+SECONDS = 20  # two windows of history
+
+
+def spend(daemon):
+    """CPU seconds over a span: profd's with its readers', the sampler's, the tracepoints'."""
+    def spent():
+        return [cpu_seconds(daemon.pid), *bpf_seconds(daemon.pid)]
+
+    before = spent()
+    time.sleep(SECONDS)
+    return [after - earlier for after, earlier in zip(spent(), before)]
+
+
+def profd_per_sample(daemon):
+    before = daemon.call("Status")["samples"]
+    parts = spend(daemon)
+    samples = daemon.call("Status")["samples"] - before
+    return [part / samples * 1e6 for part in parts]
+
+
+def perf_per_sample(pid, path):
+    """Without what an empty recording costs, which a long one would spread thin."""
+    def run(seconds):
+        spent = cost_of("perf", "record", "-e", "cpu-clock", "-F", 99, "--call-graph", "dwarf",
+                        "-N", "-p", pid, "-o", path, "--", "sleep", seconds).cpu
+        spent += cost_of("perf", "report", "--no-inline", "--stdio", "-i", path).cpu
+        samples = subprocess.check_output(["perf", "script", "-F", "tid", "-i", path]).split()
+        return spent, len(samples)
+
+    (short_cpu, short_count), (cpu, count) = run(0.1), run(SECONDS)
+    return (cpu - short_cpu) / (count - short_count) * 1e6, cpu / count * 1e6
+
+
+def cpu_per_sample(programs):
+    with Scope() as scope:
+        python = scope.start(*workloads.PYTHON)
+        perf = [perf_per_sample(python.pid, scope.directory / "perf.data") for _ in range(ROUNDS)]
+        with Daemon(programs, "-e", "cpu-clock", scope=scope) as daemon:
+            time.sleep(SECONDS)
+            rounds = [profd_per_sample(daemon) for _ in range(ROUNDS)]
+    total = median(map(sum, rounds))
+    steady, whole = map(median, zip(*perf))
+    show("CPU a sample of python3 at 99 Hz", f"{total:.1f} us", "25 us")
+    for name, part in zip(["profd and its readers", "the sampler", "tracepoints"], zip(*rounds)):
+        show(f"  {name}", f"{median(part):.1f} us")
+    show(f"perf record --call-graph dwarf + report, {SECONDS} s", f"{whole:.0f} us")
+    show("  without its start-up", f"{steady:.0f} us")
+    show("profd / perf without its start-up", f"{total / steady:.2f}", "0.20")
+
+
+def cpu_when_idle(programs):
+    with Daemon(programs) as daemon:
+        time.sleep(SECONDS / 2)
+        rounds = [spend(daemon) for _ in range(ROUNDS)]
+    show("CPU when idle, of one core", f"{median(map(sum, rounds)) / SECONDS:.3%}", "0.05%")
+    for name, part in zip(["profd", "the sampler", "tracepoints"], zip(*rounds)):
+        show(f"  {name}", f"{median(part) / SECONDS:.3%}")
+
+
+def memory(programs):
+    with Daemon(programs) as daemon:
+        daemon.scope.start(*workloads.PYTHON)
+        node = daemon.scope.start(*workloads.NODE)
+        workloads.start_redis(daemon.scope)
+        time.sleep(SECONDS)
+        daemon.json("report")
+        rounds = []
+        for _ in range(ROUNDS):
+            time.sleep(SECONDS / 2)
+            rounds.append(memory_bytes(daemon.pid))
+        node.stop()
+        Path(f"/tmp/perf-{node.pid}.map").unlink()
+    kinds = sorted(rounds, key=lambda kinds: sum(kinds.values()))[ROUNDS // 2]
+    show("Memory with python3, redis and node", f"{sum(kinds.values()) / MB:.1f} MB", "50 MB")
+    for name, size in kinds.items():
+        show(f"  {name}", f"{size / MB:.1f} MB")
+
+
+def start_to_first_sample(programs):
+    times = []
+    with Scope() as scope:
+        scope.start(*workloads.PYTHON).wait_for_cpu(0.1)
+        for _ in range(ROUNDS):
+            started = time.perf_counter()
+            with Daemon(programs, scope=scope) as daemon:
+                wait_for(lambda: daemon.call("Status")["samples"], "a sample", interval=0.002)
+                times.append(time.perf_counter() - started)
+    show("Start to first stored sample, empty cache", f"{median(times):.2f} s", "1 s")
+
+
+def ingest(programs):
+    with Daemon(programs, "-e", "cpu-clock", "-F", 20000) as daemon:
+        busy = [daemon.scope.start(*workloads.PYTHON) for _ in range(os.cpu_count())]
+        queries, end = 0, time.monotonic() + SECONDS
+        while time.monotonic() < end:
+            daemon.call("Report", children=True, limit=20)
+            queries += 1
+        for child in busy:
+            child.kill(signal.SIGSTOP)
+        status = daemon.call("Status")
+    show(f"Samples at 20 kHz a CPU, during {queries} queries in a row", f"{status['taken']:,}")
+    show("  lost", f"{status['lost']:,}", "0")
+    for name, count in status["losses"].items():
+        show(f"    {name}", f"{count:,}")
+
+
+def run(programs):
+    with bpf_statistics():
+        cpu_per_sample(programs)
+        cpu_when_idle(programs)
+    memory(programs)
+    start_to_first_sample(programs)
+    ingest(programs)

@@ -1,0 +1,112 @@
+"""Reports and annotations, beside perf's on the same work."""
+
+import os
+import signal
+import subprocess
+from statistics import median
+
+import workloads
+from harness import SOURCE, Daemon, wait_for
+from meters import MB, Cost, cost_of, cpu_seconds, memory_bytes, show
+
+ROUNDS = 5
+SAMPLES = 200_000
+INSTRUCTIONS = 12_000
+
+
+def medians(costs):
+    return Cost(*map(median, zip(*costs)))
+
+
+def ask(daemon, *arguments):
+    """What a query costs, with the daemon's share of the CPU time."""
+    before = cpu_seconds(daemon.pid)
+    cost = cost_of(daemon.programs.profctl, "--socket", daemon.socket, *arguments)
+    return cost._replace(cpu=cost.cpu + cpu_seconds(daemon.pid) - before)
+
+
+def sample_with_both(daemon, program, samples, *perf_options):
+    """Lets profd and perf sample one run of `program`. Returns its pid and the recording."""
+    path = program.with_name("perf.data")
+    child = daemon.scope.start(program)
+    perf = subprocess.Popen(["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "10000",
+                             *perf_options, "-p", str(child.pid), "-o", path])
+    wait_for(path.exists, "perf to start")
+    child.wait_for_cpu(samples / 10000)
+    perf.send_signal(signal.SIGINT)
+    perf.wait()
+    child.stop()
+    return child.pid, path
+
+
+def children(programs, daemon):
+    deep = programs.compile(SOURCE / "tests/bench/deep.c", "-fno-omit-frame-pointer")
+    pid, path = sample_with_both(daemon, deep, SAMPLES, "-g")
+    environment = {**os.environ, "XDG_CACHE_HOME": str(programs.directory / "cache")}
+    recorded = programs.run_profctl("-i", path, "report").stdout.split()[2]
+    perf = medians(cost_of("perf", "report", "--children", "--stdio", "-g", "none", "-i", path)
+                   for _ in range(3))
+    live = medians(ask(daemon, "report", "--children", "-p", pid) for _ in range(ROUNDS))
+    file = medians(cost_of(programs.profctl, "-i", path, "report", "--children", env=environment)
+                   for _ in range(ROUNDS))
+    show(f"perf report --children, {recorded} samples at depth 64", f"{perf.cpu:.2f} s CPU")
+    show(f"profctl report --children, {daemon.json('report', '-p', pid)['samples']} samples",
+         f"{live.cpu * 1e3:.1f} ms CPU")
+    show("  times faster", f"{perf.cpu / live.cpu:.0f}", "100")
+    show("profctl -i perf.data report --children", f"{file.cpu * 1e3:.0f} ms CPU")
+    show("  times faster", f"{perf.cpu / file.cpu:.1f}", "20")
+    show(f"  peak memory, {file.peak_bytes / MB:.0f} MB / perf's {perf.peak_bytes / MB:.0f} MB",
+         f"{file.peak_bytes / perf.peak_bytes:.2f}", "0.50")
+
+
+def annotate(programs, daemon):
+    perf, cold, warm = [], [], []
+    for build in range(ROUNDS):
+        source = programs.directory / f"long{build}.c"
+        # Each line is a load, an addition and a store.
+        lines = "".join(f"    sink += {build * INSTRUCTIONS + line + 2};\n"
+                        for line in range(INSTRUCTIONS // 3))
+        source.write_text("volatile long sink;\n__attribute__((noinline)) void lengthy(void) {\n"
+                          f"{lines}}}\nint main(void) {{\n    for (;;)\n        lengthy();\n}}\n")
+        pid, path = sample_with_both(daemon, programs.compile(source), 10000)
+        daemon.call("Status")
+        perf.append(cost_of("perf", "annotate", "--stdio", "-i", path, "lengthy"))
+        cold.append(ask(daemon, "annotate", "lengthy", "-p", pid))
+        warm.append(ask(daemon, "annotate", "lengthy", "-p", pid))
+    count = len(daemon.json("annotate", "lengthy", "-p", pid)["instructions"])
+    perf, cold, warm = map(medians, (perf, cold, warm))
+    show(f"perf annotate, {count} instructions", f"{perf.wall * 1e3:.0f} ms")
+    show("profctl annotate, the first time", f"{cold.wall * 1e3:.1f} ms")
+    show("  times faster", f"{perf.wall / cold.wall:.1f}", "3")
+    show("profctl annotate, again", f"{warm.wall * 1e3:.1f} ms")
+    show("  times faster", f"{perf.wall / warm.wall:.1f}", "10")
+
+
+def symbols(programs):
+    """Two runs with a few hundred samples each, of programs with few symbols and with many."""
+    def heap(*command):
+        with Daemon(programs) as daemon:
+            child = daemon.scope.start(*command)
+            child.wait_for_cpu(2)
+            child.stop()
+            daemon.json("report", "--children")
+            mapped = daemon.json("status")["binaries"]["mapped_bytes"]
+            return memory_bytes(daemon.pid)["heap"], mapped
+
+    few, _ = heap(programs.compile("burn.c"), 60)
+    compiling = ["sh", "-c", "exec clang -cc1 -O2 -emit-obj -o /dev/null -x c \"$0\"",
+                 programs.directory / "many.c"]
+    compiling[-1].write_text("".join(
+        f"int f{n}(int *p) {{ int s = 0; for (int i = 0; i < *p; i++) s += p[i]*{n}; return s; }}\n"
+        for n in range(5000)))
+    for name, command in [("node", ["node", *workloads.NODE[2:]]), ("libLLVM", compiling)]:
+        many, mapped = heap(*command)
+        show(f"More heap after a report on {name} ({mapped / MB:.0f} MB of tables mapped)",
+             f"{(many - few) / MB:.1f} MB", "none for symbols")
+
+
+def run(programs):
+    with Daemon(programs, "-e", "cpu-clock", "-F", 10000) as daemon:
+        children(programs, daemon)
+        annotate(programs, daemon)
+    symbols(programs)

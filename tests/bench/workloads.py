@@ -1,0 +1,28 @@
+"""Real programs that stay busy until they are stopped."""
+
+from harness import wait_for
+
+PYTHON = ["/usr/bin/python3", "-c", """
+import json, re
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+data = [{"id": i, "name": f"user{i}", "tags": list("abc")} for i in range(2000)]
+while True:
+    text = json.dumps(data)
+    sorted(json.loads(text), key=lambda item: item["name"])
+    re.findall(r"user\\d+", text)
+    fibonacci(20)
+"""]
+
+NODE = ["node", "--perf-basic-prof", "-e", """
+const data = Array.from({length: 2000}, (_, id) => ({id, name: `user${id}`}));
+for (;;) JSON.parse(JSON.stringify(data)).sort((a, b) => a.name.localeCompare(b.name));
+"""]
+
+
+def start_redis(scope):
+    """A server on a socket of its own, and a client that keeps it busy."""
+    path = scope.directory / "redis.sock"
+    server = scope.start("redis-server", "--port", 0, "--unixsocket", path, "--save", "")
+    wait_for(path.exists, "redis to listen")
+    return server, scope.start("redis-benchmark", "-s", path, "-l", "-q", "-c", 4, "-n", 20000)

@@ -1,0 +1,115 @@
+"""Everything at once, for a minute, or for PROFD_SOAK_SECONDS."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import signal
+import statistics
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import ALICE, wait_for
+
+SECONDS = int(os.environ.get("PROFD_SOAK_SECONDS", 60))
+CLIENTS = 200
+CALLS = [("Status", {}), ("Counters", {}), ("Report", {"children": True, "limit": 20}),
+         ("Locks", {}), ("Annotate", {}), ("Timeline", {}), ("Diff", {"limit": 20}), ("Stacks", {})]
+CONFIGS = ["Freq=99", "Freq=499\nEvent=cpu-clock,off-cpu", "Freq=997\nCount=page-faults", "Freq=x"]
+
+
+def client(daemon, seed, stopping, outcomes):
+    """Queries, stalls or hangs up, every few seconds."""
+    chance = random.Random(seed)
+    while not stopping.wait(chance.uniform(0, 20)):
+        method, parameters = chance.choice(CALLS)
+        if method not in ("Status", "Counters"):
+            parameters = {**parameters, "since": time.time_ns() - 10**10}
+        behaviour = chance.choice(["query", "hang up", "never read", "half", "idle"])
+        try:
+            with daemon.connect() as connection:
+                if behaviour == "half":
+                    connection.sendall(b'{"method":"io.prof')
+                elif behaviour != "idle":
+                    connection.send_call(method, **parameters)
+                if behaviour == "query":
+                    outcomes[connection.receive().get("error", "answered")] += 1
+                elif behaviour != "hang up":
+                    stopping.wait(chance.uniform(0, 40))
+        except Exception as error:
+            outcomes[repr(error)] += 1
+
+
+def footprint(daemon):
+    status = Path(f"/proc/{daemon.pid}/status").read_text()
+    return {"heap_kib": int(re.search(r"RssAnon:\s+(\d+)", status)[1]),
+            "rss_kib": int(re.search(r"VmRSS:\s+(\d+)", status)[1]),
+            "descriptors": len(os.listdir(f"/proc/{daemon.pid}/fd"))}
+
+
+@contextlib.contextmanager
+def storms(daemon, programs):
+    churn, contend = programs.compile("churn.c"), programs.compile("contend.c")
+    library = programs.compile("churn.c", "-DLIBRARY", "-shared", "-fPIC")
+    children = [daemon.scope.start(churn, "fork", uid=ALICE),
+                daemon.scope.start(churn, "dlopen", library),
+                *(daemon.scope.start(contend, kind, SECONDS * 10, 2, 200)
+                  for kind in ("mutex", "spinlock"))]
+    stopping, outcomes = threading.Event(), Counter()
+    threads = [threading.Thread(target=client, args=(daemon, seed, stopping, outcomes))
+               for seed in range(CLIENTS)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield outcomes
+        assert [child.poll() for child in children] == [None] * len(children)
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+        for child in children:
+            child.stop()
+
+
+@pytest.mark.unsanitized
+def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
+    started_ns = time.time_ns()
+    daemon = start_daemon()
+    idle = footprint(daemon)
+    series = []
+    with storms(daemon, programs) as outcomes:
+        for second in range(SECONDS):
+            if second % 3 == 0:
+                pending = daemon.config.with_suffix(".new")
+                pending.write_text(f"[Daemon]\n{CONFIGS[second // 3 % len(CONFIGS)]}\n")
+                pending.rename(daemon.config)
+                daemon.process.send_signal(signal.SIGHUP)
+            time.sleep(1)
+            series.append(footprint(daemon))
+
+    def balanced():
+        status = daemon.call("Status")
+        return status["taken"] == status["samples"] + status["lost"] and status
+
+    status = wait_for(balanced, "taken = stored + lost", interval=0.5)
+    report = daemon.call("Report", since=started_ns, sort=["uid"], event="cpu-clock")
+    quarters = [{key: statistics.median(point[key] for point in series[start:start + SECONDS // 4])
+                 for key in idle} for start in range(0, SECONDS // 4 * 4, SECONDS // 4)]
+    print(json.dumps({"quarters": quarters, "outcomes": outcomes, "taken": status["taken"],
+                      "stored": report["samples"], "losses": status["losses"],
+                      "disk_bytes": status["history"]["disk_bytes"]}, indent=1))
+
+    assert report["samples"] == status["samples"] > 0
+    assert outcomes["answered"] and set(outcomes) <= {"answered", "io.profd.Query.QuotaExceeded"}
+    assert "reloaded the configuration" in daemon.log() and "reload failed" in daemon.log()
+    # Up to 16 queries hold memory at any moment, so the level is a noisy one.
+    assert quarters[3]["heap_kib"] < max(quarters[1]["heap_kib"], quarters[2]["heap_kib"]) * 1.5
+    daemon.config.write_text("")
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: footprint(daemon)["descriptors"] <= idle["descriptors"] + 8,
+             "descriptors to be closed")
