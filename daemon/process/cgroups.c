@@ -1,11 +1,15 @@
 #include "daemon/process/cgroups.h"
 
+#include <fcntl.h>
 #include <limits.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/text.h"
+#include "daemon/process/cgroup_path.h"
 
 #define REMOVED_CGROUP_KEPT_NS (3 * NS_PER_MINUTE)
+#define HANDLE_TYPE_KERNFS 0xfe
 
 struct cgroup {
     uint64_t seen_ns;
@@ -59,6 +63,30 @@ void cgroup_listing_release(cgroup_listing *listing) {
     VECTOR_FOREACH (entry, listing)
         free(entry->path);
     vector_release(listing);
+}
+
+/* A cgroup's id is also its file handle. */
+static int cgroup_open(const char *root, uint64_t id) {
+    AUTO_CLOSE int root_fd = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_FREE struct file_handle *handle = malloc(sizeof(*handle) + sizeof(id));
+
+    if (root_fd < 0 || !handle)
+        return -1;
+    *handle = (struct file_handle){.handle_bytes = sizeof(id), .handle_type = HANDLE_TYPE_KERNFS};
+    memcpy(handle->f_handle, &id, sizeof(id));
+    return open_by_handle_at(root_fd, handle, O_PATH | O_DIRECTORY | O_CLOEXEC);
+}
+
+char *cgroup_locate(uint64_t id) {
+    const char *root = cgroup_mount_point();
+    AUTO_CLOSE int fd = root ? cgroup_open(root, id) : -1;
+    char link[32], path[PATH_MAX] = "";
+
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+    if (!root || fd < 0 || readlink(link, path, sizeof(path) - 1) < 0 ||
+        !text_starts_with(path, root) || text_ends_with(path, " (deleted)"))
+        return NULL;
+    return strdup(path[strlen(root)] ? path + strlen(root) : "/");
 }
 
 void cgroups_init(struct cgroups *cgroups) {

@@ -24,6 +24,9 @@ typedef VECTOR(struct cgroup_listing_entry) cgroup_listing;
 int cgroup_list(const char *directory, cgroup_listing *listing);
 void cgroup_listing_release(cgroup_listing *listing);
 
+/* Asks the kernel where a cgroup is, which needs CAP_DAC_READ_SEARCH. A new string, or NULL. */
+char *cgroup_locate(uint64_t id);
+
 void cgroups_init(struct cgroups *cgroups);
 void cgroups_release(struct cgroups *cgroups);
 int cgroups_add(struct cgroups *cgroups, uint64_t id, const char *path, uint64_t now_ns);

@@ -206,7 +206,13 @@ void processes_report_miss(struct processes *processes, struct process *process,
 char *processes_cgroup_path(struct processes *processes, uint64_t id) {
     char *path = cgroups_path(&processes->cgroups, id);
 
-    if (!path && id)
+    if (path || !id || !processes->prober)
+        return path;
+    /* A scope's side-band events do not see the cgroups that others create. */
+    path = cgroup_locate(id);
+    if (path)
+        processes_add_cgroup(processes, id, path);
+    else
         processes->cgroup_walk.is_wanted = true;
     return path;
 }

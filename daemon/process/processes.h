@@ -45,8 +45,8 @@ void processes_report_miss(struct processes *processes, struct process *process,
 
 /*
  * The path of a cgroup v2 id below the hierarchy's root, such as "/system.slice/cron.service", as a
- * new string. NULL if unknown; a live table then looks for it in the background. Removed cgroups
- * are remembered for some minutes.
+ * new string. NULL if unknown. Once it has been asked for, a cgroup is remembered for some minutes
+ * after its removal.
  */
 char *processes_cgroup_path(struct processes *processes, uint64_t id);
 

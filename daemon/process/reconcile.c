@@ -109,13 +109,10 @@ static struct process *reconcile_new_process(struct processes *processes,
     bool was_nameless = before && !before->identity.start_ns && !is_exec;
     bool is_reuse = before && snapshot_shows_reuse(snapshot, before);
     CLEANUP(process_unrefp) struct process *process = NULL;
-    uint64_t born_ns = before ? before->born_ns : 0;
+    uint64_t born_ns = MAX(before ? before->born_ns : 0, snapshot->start_ns);
     struct process *added;
 
-    if (is_exec)
-        born_ns = snapshot->begun_ns;
-    else if (is_reuse)
-        born_ns = MIN(MAX(born_ns, snapshot->start_ns), snapshot->begun_ns);
+    born_ns = is_exec ? snapshot->begun_ns : MIN(born_ns, snapshot->begun_ns);
     process = process_new(snapshot->pid, snapshot->start_ns, born_ns);
     if (!process)
         return NULL;

@@ -11,11 +11,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "daemon/process/cgroup_path.h"
 #include "daemon/process/origin.h"
 
 #define AUTO_PROCESS CLEANUP(process_unrefp)
@@ -235,6 +237,30 @@ static void test_mappings_that_are_gone_do_not_pile_up(void **state) {
     ADVANCE_UNTIL(fixture->table, mapping_count(child) == real_count);
 }
 
+static void test_a_cgroup_made_after_the_scan_is_found_at_once(void **state) {
+    struct fixture *fixture = *state;
+    const char *root = cgroup_mount_point();
+    AUTO_FREE char *found = NULL;
+    AUTO_FREE char *remembered = NULL;
+    struct stat status = {0};
+    char path[128];
+
+    scan(fixture);
+    snprintf(path, sizeof(path), "%s/profd-test-%d", root ?: "", getpid());
+    if (!root || geteuid() != 0 || mkdir(path, 0755) < 0) {
+        print_message("needs root and a writable cgroup v2 hierarchy\n");
+        skip();
+        return;
+    }
+    stat(path, &status);
+    found = processes_cgroup_path(fixture->table, status.st_ino);
+    rmdir(path);
+    remembered = processes_cgroup_path(fixture->table, status.st_ino);
+    assert_non_null(found);
+    assert_string_equal(found, path + strlen(root));
+    assert_string_equal(remembered, found);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -247,6 +273,7 @@ int main(void) {
         TEST(test_a_task_that_left_our_events_is_adopted),
         TEST(test_a_loss_is_made_good),
         TEST(test_mappings_that_are_gone_do_not_pile_up),
+        TEST(test_a_cgroup_made_after_the_scan_is_found_at_once),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -154,10 +154,6 @@ static int file_open(struct file *file, struct error *error) {
                          header->attr_size);
     if (header->data.offset < sizeof(*header))
         return error_set(error, -EBADMSG, "its header is damaged: the records overlap it");
-    if (file_has_feature(file, FEATURE_DIRECTORY))
-        return error_set(error, -EOPNOTSUPP,
-                         "it is one part of a recording made with `perf record --threads`, which "
-                         "is not supported; record without that option");
     return 0;
 }
 
@@ -169,6 +165,7 @@ int file_read_header(int fd, struct recording *recording, struct file_section *r
 
     if (r < 0)
         return r;
+    recording->has_parts = file_has_feature(&file, FEATURE_DIRECTORY);
     r = file_read_events(&file, recording);
     if (r == -ENODATA || (r == 0 && data->offset > file.size))
         return error_set(error, -EBADMSG, "it is cut short before its first record");

@@ -18,7 +18,8 @@ struct perfdata_config {
 };
 
 /*
- * Reads all of `fd`, a file or a pipe, on the calling thread. `name` is for messages. The summary:
+ * Reads all of `fd`, a file, a directory or a pipe, on the calling thread. `name` is for messages.
+ * The summary:
  *   {"events": [{"name", "frequency"?, "period"?, "samples", "lost"}], "samples", "lost",
  *    "throttled", "branch_records", "warnings": [text],
  *    "architecture"?, "hostname"?, "kernel"?, "perf_version"?, "command"?}

@@ -65,6 +65,7 @@ struct recording {
     bool has_wall_offset;
     bool is_foreign; /* not x86-64 */
     bool is_stat;
+    bool has_parts; /* its records are in other files of a directory */
     uint64_t branch_depth;
 };
 

@@ -128,25 +128,39 @@ struct address_list {
     size_t count;
 };
 
+/* The bytes before the next marker. */
+static size_t run_size(struct cursor chain) {
+    size_t size = 0;
+
+    for (; size < chain.left; size += WORD) {
+        uint64_t address;
+
+        memcpy(&address, chain.at + size, WORD);
+        if (address >= (uint64_t)PERF_CONTEXT_MAX)
+            break;
+    }
+    return size;
+}
+
 /* A callchain is runs of addresses, each after a marker that says whose they are. */
 static void split_callchain(const struct sample_record *record, struct address_list *kernel,
                             struct address_list *user, bool *is_deferred) {
     struct address_list *list = record->mode == PERF_RECORD_MISC_KERNEL ? kernel : user;
-    const uint8_t *at = record->callchain.at;
+    struct cursor chain = record->callchain;
 
-    for (size_t left = record->callchain.left / WORD; left; left--, at += WORD) {
-        uint64_t address;
+    while (chain.left) {
+        size_t size = run_size(chain);
+        uint64_t marker;
 
-        memcpy(&address, at, WORD);
-        if (address < (uint64_t)PERF_CONTEXT_MAX) {
-            if (list)
-                list->items[list->count++] = address;
-        } else if (address == (uint64_t)PERF_CONTEXT_KERNEL) {
-            list = kernel;
-        } else {
-            list = address == (uint64_t)PERF_CONTEXT_USER ? user : NULL;
-            *is_deferred |= address == CONTEXT_USER_DEFERRED;
+        if (list) {
+            memcpy(list->items + list->count, chain.at, size);
+            list->count += size / WORD;
         }
+        cursor_bytes(&chain, size);
+        marker = cursor_u64(&chain);
+        list = marker == (uint64_t)PERF_CONTEXT_USER ? user : NULL;
+        list = marker == (uint64_t)PERF_CONTEXT_KERNEL ? kernel : list;
+        *is_deferred |= marker == CONTEXT_USER_DEFERRED;
     }
 }
 

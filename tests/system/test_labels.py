@@ -1,0 +1,103 @@
+"""Parents, command lines, cgroups, units and containers, as filters and as sort keys."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness import Scope, wait_for
+
+CONTAINER = "5f" * 32
+BURN = "i=0; while :; do i=$((i+1)); done"
+
+
+@pytest.fixture(scope="module")
+def cgroups(needs_bpf):
+    """A slice of our own with a service in it, before the daemon starts."""
+    roots = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()
+             if line.split()[2] == "cgroup2"]
+    if not roots or not os.access(roots[0], os.W_OK):
+        pytest.skip("needs a writable cgroup v2 hierarchy")
+    top = Path(roots[0], f"profd{os.getpid()}.slice")
+    (top / "early.service").mkdir(parents=True)
+    yield top
+    for directory, _, _ in os.walk(top, topdown=False):
+        wait_for(lambda: not Path(directory, "cgroup.procs").read_text(), "the cgroup to empty")
+        os.rmdir(directory)
+
+
+def burn_in(scope, cgroup, label):
+    cgroup.mkdir(parents=True, exist_ok=True)
+    child = scope.start("sh", "-c", f'echo $$ > "$0/cgroup.procs"; exec sh -c \'echo in; {BURN}\' '
+                        f"{label}", cgroup)
+    child.wait_for_output("in")
+    return child
+
+
+def keys(daemon, key, *filters):
+    return {entry[key] for entry in daemon.json("report", "-s", key, *filters)["entries"]}
+
+
+def sample(daemon, pid, comm="sh"):
+    wait_for(lambda: daemon.json("report", "-p", pid, "--comm", comm)["samples"] > 20, "samples")
+
+
+def test_units_containers_and_cgroups(cgroups, start_daemon):
+    with Scope() as scope:
+        early = burn_in(scope, cgroups / "early.service", "early")
+        daemon = start_daemon("-F", 997, scope=scope)
+        late = burn_in(scope, cgroups / f"docker-{CONTAINER}.scope" / "inner", "late")
+        for child in early, late:
+            sample(daemon, child.pid)
+            child.stop()
+    # Its name must outlast the cgroup.
+    (cgroups / f"docker-{CONTAINER}.scope" / "inner").rmdir()
+    top = f"/{cgroups.name}"
+
+    assert keys(daemon, "pid", "--unit", "early.service") == {early.pid}
+    assert keys(daemon, "pid", "--unit", "early") == {early.pid}
+    assert keys(daemon, "pid", "--container", CONTAINER[:12]) == {late.pid}
+    assert keys(daemon, "pid", "--cgroup", top) == {early.pid, late.pid}
+    assert keys(daemon, "pid", "--cgroup", cgroups / "early.service") == {early.pid}
+    assert keys(daemon, "pid", "--cgroup", f"{top}/early") == set()
+    assert keys(daemon, "unit", "--cgroup", top) == {"early.service", f"docker-{CONTAINER}.scope"}
+    assert CONTAINER in keys(daemon, "container", "-p", late.pid)
+    assert f"{top}/docker-{CONTAINER}.scope/inner" in keys(daemon, "cgroup", "-p", late.pid)
+
+
+def start_family(scope):
+    """A shell, its child and its busy grandchild: (the Child, the child's pid, the other's)."""
+    grandchild = f"sh -c {shlex.quote('echo $PPID $$ born; ' + BURN)} grandchild; :"
+    top = scope.start("sh", "-c", f"sh -c {shlex.quote(grandchild)}; :")
+    top.wait_for_output("born")
+    return top, *map(int, top.output().split()[:2])
+
+
+@pytest.mark.threaded
+def test_trees_and_command_lines(start_daemon, scope):
+    old = start_family(scope)
+    daemon = start_daemon("-F", 997, scope=scope)
+    new = start_family(scope)
+    for _, _, busy in old, new:
+        sample(daemon, busy)
+        wait_for(lambda: any(line.endswith("done grandchild")
+                             for line in keys(daemon, "cmdline", "-p", busy)), "the command line")
+    for top, middle, busy in old, new:
+        top.stop()
+        assert {busy} <= keys(daemon, "pid", "--tree", top.pid) <= {top.pid, middle, busy}
+        assert {busy} <= keys(daemon, "pid", "--tree", middle) <= {middle, busy}
+        assert keys(daemon, "pid", "--tree", busy) == {busy}
+
+
+def test_each_exec_has_its_own_command_line(daemon, programs):
+    program = programs.compile("recorded.c")
+    child = daemon.scope.start("sh", "-c", f"trap 'exec {program} 50' USR1; {BURN}", "first")
+    sample(daemon, child.pid)
+    child.kill(10)
+    child.wait()
+    entries = daemon.json("report", "-p", child.pid, "-s", "cmdline,dso")["entries"]
+    assert {entry["cmdline"] for entry in entries if entry["dso"] == "recorded"} == {
+        f"{program} 50"}
+    shell = {entry["cmdline"] for entry in entries if entry["dso"] in ("dash", "bash")}
+    assert shell and all(line.endswith("done first") for line in shell)

@@ -1,0 +1,254 @@
+"""Recordings made by perf, with perf as the judge. Each is scoped to a program of ours."""
+
+import collections
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+CPU_CLOCK = ("-e", "cpu-clock", "-F", 4000)
+
+
+class Perf:
+    """perf and profctl with a home directory of their own."""
+
+    def __init__(self, programs, directory):
+        self.programs, self.directory = programs, directory
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(directory),
+                    **{key: value for key, value in os.environ.items() if "SAN_OPTIONS" in key}}
+
+    def run(self, *arguments, wrapper=(), text=True):
+        result = subprocess.run([*wrapper, "perf", *map(str, arguments)], env=self.env, text=text,
+                                stdin=subprocess.DEVNULL, capture_output=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def record(self, name, options, *command):
+        path = self.directory / name
+        self.run("record", "--no-bpf-event", "-o", path, *options, "--", *command)
+        return path
+
+    def report(self, path, keys, *options):
+        """{event: {key: [columns before the key]}}"""
+        events = {}
+        for line in self.run("report", "-i", path, "--stdio", "-g", "none", "-t", ";", "-n",
+                             "--show-total-period", "--no-group", "-s", keys,
+                             *options).splitlines():
+            if event := re.match(r"# Samples: .* of events? '(.*)'", line):
+                rows = events[event[1]] = {}
+            elif line.strip() and not line.startswith("#"):
+                fields = [field.strip() for field in line.split(";")]
+                count = keys.count(",") + 1
+                rows[tuple(fields[-count:])] = fields[:-count]
+        return events
+
+    def profctl(self, path, *arguments, **options):
+        return json.loads(self.programs.run_profctl("-i", path, "--json", *arguments, env=self.env,
+                                                    **options).stdout)
+
+
+@pytest.fixture(scope="module")
+def perf(programs, tmp_path_factory):
+    if not shutil.which("perf"):
+        pytest.skip("perf is not installed")
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to record the kernel")
+    return Perf(programs, tmp_path_factory.mktemp("perf"))
+
+
+@pytest.fixture(scope="module")
+def program(programs):
+    return programs.compile("recorded.c", "-O1", "-fno-omit-frame-pointer")
+
+
+@pytest.fixture(scope="module")
+def callchains(perf, program):
+    return perf.record("callchains", (*CPU_CLOCK, "-g"), program, 150)
+
+
+def comparable(dso, symbol):
+    """
+    perf gives a row to each address without a symbol, and where the kernel or libc has several
+    names for one address, the two tools may choose differently. So those compare by address.
+    """
+    if dso == "[kernel.kallsyms]":
+        return dso, kernel_symbols().get(symbol, symbol)
+    is_ours = dso == "recorded" and not re.search(r"0x|@plt|^_", symbol)
+    return dso, symbol if is_ours else "*"
+
+
+def kernel_symbols(cache={}):
+    if not cache:
+        first_name = {}
+        for line in Path("/proc/kallsyms").read_text().splitlines():
+            address, _, name = line.split()[:3]
+            cache[name] = first_name.setdefault(address, name) if int(address, 16) else name
+    return cache
+
+
+def assert_self_counts_equal(perf, path, their_path=None, **options):
+    judged = perf.report(their_path or path, "comm,dso,sym", "--no-children")
+    assert judged
+    for event, rows in judged.items():
+        theirs, ours = collections.Counter(), collections.Counter()
+        for (comm, dso, symbol), (_, samples, period) in rows.items():
+            key = comm, *comparable(dso, symbol[4:])
+            theirs.update({(key, "samples"): int(samples), (key, "period"): int(period)})
+        for entry in perf.profctl(path, "report", "-e", event, **options)["entries"]:
+            key = entry["comm"], *comparable(entry["dso"], entry["symbol"])
+            ours.update({(key, "samples"): entry["self_samples"],
+                         (key, "period"): entry["self_period"]})
+        assert ours == theirs
+    return judged
+
+
+def assert_children_equal(perf, path, dsos, *options):
+    """perf prints only a percentage, whose two decimals fix the count below 5,000 samples."""
+    report = perf.profctl(path, "report", "--children", "-s", "dso,sym")
+    assert 200 < report["samples"] < 5000
+    theirs, ours = collections.Counter(), collections.Counter()
+    for (dso, symbol), columns in perf.report(path, "dso,sym", "--children",
+                                              *options)["cpu-clock"].items():
+        theirs[comparable(dso, symbol[4:])] += round(float(columns[0][:-1]) * report["samples"]
+                                                     / 100)
+    for entry in report["entries"]:
+        ours[comparable(entry["dso"], entry["symbol"])] += entry["children_samples"]
+    theirs, ours = ({key: count for key, count in counts.items()
+                     if key[0] in dsos and key[1] != "*"} for counts in (theirs, ours))
+    assert ours == theirs
+    assert ours["recorded", "recurse"] < ours["recorded", "work"] <= report["samples"]
+    return report
+
+
+def test_self_counts(perf, callchains):
+    rows = assert_self_counts_equal(perf, callchains)["cpu-clock"]
+    assert {"recorded", "helper", "child"} <= {comm for comm, _, _ in rows}
+    assert "[kernel.kallsyms]" in {dso for _, dso, _ in rows}
+
+
+def test_children_counts(perf, callchains):
+    assert_children_equal(perf, callchains, {"recorded", "[kernel.kallsyms]"})
+
+
+@pytest.mark.parametrize("symbol", ["leaf", "recurse"])
+def test_instruction_counts(perf, callchains, symbol):
+    listing = perf.run("annotate", "-i", callchains, "--stdio", "-n", "-s", symbol)
+    theirs = {int(address, 16): int(count)
+              for count, address in re.findall(r"^ +(\d+) : +([0-9a-f]+):", listing, re.MULTILINE)}
+    ours = {int(line["address"], 16): line["samples"]
+            for line in perf.profctl(callchains, "annotate", symbol)["instructions"]}
+    assert sum(theirs.values()) > 10
+    assert ours == theirs
+
+
+def test_dwarf_stack_copies(perf, programs):
+    program = programs.compile("recorded.c", "-O1", "-fomit-frame-pointer")
+    path = perf.record("dwarf", ("-e", "cpu-clock", "-F", 2000, "-m", 1024, "--call-graph",
+                                 "dwarf"), program, 60)
+    report = assert_children_equal(perf, path, {"recorded"}, "--no-inline")
+    assert report["truncated"] < report["samples"] * 0.05
+
+
+def test_a_pipe(perf, program):
+    path = perf.directory / "pipe"
+    data = perf.run("record", "--no-bpf-event", "-o", "-", *CPU_CLOCK, "-g", "--", program, 30,
+                    text=False)
+    path.write_bytes(data)
+    assert_self_counts_equal(perf, "-", path, input=data, text=False)
+
+
+def test_a_file_through_a_pipe(perf, callchains):
+    assert_self_counts_equal(perf, "-", callchains, input=callchains.read_bytes(), text=False)
+
+
+def test_compressed(perf, program):
+    path = perf.record("zstd", (*CPU_CLOCK, "-g", "-z", "-m", 16), program, 60)
+    assert "COMPRESSED events" in perf.run("report", "-i", path, "--stats")
+    assert_self_counts_equal(perf, path)
+
+
+def test_a_directory_with_a_file_for_each_thread(perf, program):
+    path = perf.record("threads", (*CPU_CLOCK, "-g", "-z", "--threads=cpu"), program, 40)
+    assert (path / "data.0").exists()
+    assert_self_counts_equal(perf, path)
+
+
+@pytest.mark.parametrize("events", ["cpu-clock/freq=2000/,page-faults/period=50/",
+                                    "{cpu-clock,page-faults}"])
+def test_several_events(perf, program, events):
+    path = perf.record("events", ("-e", events), program, 30)
+    assert len(assert_self_counts_equal(perf, path)) == 2
+
+
+def test_counters_read_with_the_leader(perf, program):
+    path = perf.record("leader", ("-e", "{cpu-clock,page-faults}:S", "--no-inherit"), program, 40)
+    assert len(assert_self_counts_equal(perf, path)) == 2
+
+
+def test_build_ids_in_the_mappings(perf, program):
+    assert_self_counts_equal(perf, perf.record("mmap", (*CPU_CLOCK, "--buildid-mmap"), program, 30))
+
+
+def test_a_rebuilt_program(perf, programs, program):
+    path = Path(shutil.copy(program, perf.directory))
+    recording = perf.record("rebuilt", CPU_CLOCK, path, 30)
+    before = perf.profctl(recording, "report")["entries"]
+    path.unlink()
+    shutil.copy(programs.compile("recorded.c", "-O0", "-Dleaf=impostor"), path)
+    shutil.rmtree(perf.directory / ".cache", ignore_errors=True)
+    assert perf.profctl(recording, "report")["entries"] == before
+
+    shutil.rmtree(perf.directory / ".cache", ignore_errors=True)
+    shutil.rmtree(perf.directory / ".debug")
+    result = programs.run_profctl("-i", recording, "report", env=perf.env)
+    assert not re.search("leaf|impostor|recurse|direct", result.stdout)
+    assert "build-id" in result.stderr
+
+
+def waits_in_script(text):
+    """(count, nanoseconds) by type, from each thread's first begin to its end on one lock."""
+    names = {"SPIN": "spinlock", "SPIN|MUTEX": "mutex", "MUTEX": "mutex", "READ": "rwsem:R",
+             "WRITE": "rwsem:W", "SPIN|READ": "rwlock:R", "SPIN|WRITE": "rwlock:W",
+             "READ|PERCPU": "pcpu-sem:R", "WRITE|PERCPU": "pcpu-sem:W", "": "semaphore"}
+    begun, totals = {}, collections.defaultdict(lambda: (0, 0))
+    for tid, seconds, nanoseconds, what, lock, flags in re.findall(
+            r"(\d+) +(\d+)\.(\d{9}): +lock:contention_(\w+): (\S+) \(\w+=(.*)\)", text):
+        time = int(seconds + nanoseconds)
+        if what == "begin":
+            begun[tid, lock] = begun.get((tid, lock), (time,))[0], names[flags]
+        elif (tid, lock) in begun:
+            start, name = begun.pop((tid, lock))
+            totals[name] = totals[name][0] + 1, totals[name][1] + time - start
+    return dict(totals)
+
+
+def test_lock_waits(perf, programs):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs to contend")
+    # perf needs tracefs, which is mounted for it alone.
+    wrapper = ("unshare", "--mount", "sh", "-c",
+               'mount -t tracefs nodev /sys/kernel/tracing; exec "$@"', "sh")
+    if "contention_begin" not in perf.run("list", "lock:*", wrapper=wrapper):
+        pytest.skip("the kernel has no lock:contention_begin")
+    path = perf.directory / "locks"
+    script = 'for type in mutex spinlock rwsem rwlock; do "$0" $type $1 2 200; done'
+    # On a busy machine the threads may not meet at first.
+    for seconds in 0.05, 0.2, 1, 4:
+        perf.run("lock", "record", "--no-bpf-event", "-m", "64M", "-o", path, "--", "sh", "-c",
+                 script, programs.compile("contend.c"), seconds, wrapper=wrapper)
+        theirs = waits_in_script(perf.run("script", "-i", path, "-G", "--ns", "-F",
+                                          "trace:tid,time,event,trace"))
+        if len(theirs) >= 3:
+            break
+    ours = collections.defaultdict(lambda: (0, 0))
+    entries = perf.profctl(path, "lock")["entries"]
+    for entry in entries:
+        count, total = ours[entry["type"]]
+        ours[entry["type"]] = count + entry["contended"], total + entry["wait_total"]
+    assert len(theirs) >= 3
+    assert dict(ours) == theirs
+    assert not [entry for entry in entries if re.search("trace|_lock_slowpath", entry["caller"])]
