@@ -5,6 +5,7 @@
 #include "common/clock.h"
 
 #define DEFAULT_PATH "flamegraph.svg"
+#define DEFAULT_SPAN_NS (5 * NS_PER_MINUTE)
 #define DEFAULT_WIDTH_PX 1200
 #define MIN_WIDTH_PX 200
 #define MAX_WIDTH_PX 100000
@@ -83,6 +84,7 @@ static void set_scales(const struct client *client, const json_object *const *si
     for (int side = 0; side < FLAME_SIDES; side++) {
         uint64_t covered_ns = json_get_u64(sides[side], "covered");
 
+        style->side_missing |= !covered_ns;
         style->scales[side] = style->by_time ? 1.0 / NS_PER_MS : 1;
         if (!per_run && covered_ns)
             style->scales[side] *= (double)NS_PER_SECOND / covered_ns;
@@ -134,6 +136,26 @@ static int draw(const struct client *client, const json_object *reply, const jso
     return flame_write_svg(&flame, &style, out);
 }
 
+/*
+ * The default base lies before the span that was asked for. What was covered may begin later, and
+ * inside a tick, which both sides would then get.
+ */
+static int call_base(struct client *client, const json_object *reply, json_object **base) {
+    uint64_t since_ns = json_get_u64(reply, "since"), until_ns = json_get_u64(reply, "until");
+    uint64_t asked_ns = json_get(client->parameters, "since")
+                            ? json_get_u64(client->parameters, "since")
+                            : until_ns - MIN(until_ns, DEFAULT_SPAN_NS);
+    AUTO_JSON json_object *span = json_object_new_object();
+    int r;
+
+    json_set_u64(span, "since", MIN(since_ns, asked_ns));
+    json_set_u64(span, "until", until_ns);
+    r = diff_call_base(client, "Stacks", client->parameters, span, base);
+    if (r == 0 && !json_get_u64(*base, "covered"))
+        output_warning("there is no history for the base; choose another with --base-since");
+    return r;
+}
+
 static int flamegraph_run(struct client *client) {
     const char *path = json_get_text(client->settings, "output");
     uint64_t width_px = json_get_u64(client->settings, "width");
@@ -152,7 +174,7 @@ static int flamegraph_run(struct client *client) {
 
     r = stacks_call(client, &reply);
     if (r == 0 && wants_diff(client->settings))
-        r = diff_call_base(client, "Stacks", client->parameters, reply, &base);
+        r = call_base(client, reply, &base);
     if (r == 0 && (!client->json || *path)) {
         r = draw(client, reply, base, &content);
         if (r < 0)

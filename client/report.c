@@ -49,8 +49,18 @@ const struct option_spec report_options[] = {
     {"entries", 'E', "N", OPTION_NUMBER, "limit", .help = "show only the first N entries"},
     {"percent-limit", 0, "N", OPTION_PERCENT, "percent_limit",
      .help = "hide entries and branches below N percent"},
+    {"quiet", 'q', NULL, OPTION_TRUE, "quiet", "print the entries alone", .local = true},
     {"field-separator", 't', "SEP", OPTION_TEXT, "separator", "join columns with SEP, unpadded",
      .local = true},
+    {0},
+};
+
+/* Letters from perf report, which mean something else to other commands. */
+static const struct option_spec perf_options[] = {
+    {"comm-list", 'c', "NAMES", OPTION_LIST, .key = "comms"},
+    {"dso-list", 'd', "FILES", OPTION_LIST, .key = "dsos"},
+    {"symbol-list", 'S', "NAMES", OPTION_LIST, .key = "symbols"},
+    {"force", 'f', NULL, OPTION_TRUE, "ignored", .local = true},
     {0},
 };
 
@@ -100,7 +110,9 @@ static int print_entries(struct client *client, const json_object *reply) {
     if (*separator)
         grid.separator = strcmp(separator, "\\t") == 0 ? "\t" : separator;
     report_fill_grid(client, reply, &grid);
-    r = grid_print_heading(&grid, &client->output);
+    r = grid.failed ? -ENOMEM : 0;
+    if (!json_get(client->settings, "quiet"))
+        r = grid_print_heading(&grid, &client->output);
     for (size_t i = 0; r == 0 && i < json_length(entries); i++) {
         const json_object *entry = json_at(entries, i);
 
@@ -115,6 +127,7 @@ int report_run(struct client *client) {
     json_object *parameters = client->parameters;
     AUTO_JSON json_object *reply = NULL;
     uint64_t entry_count;
+    bool empty;
     int r;
 
     if (json_get(parameters, "graph") && !*json_get_text(parameters, "graph"))
@@ -127,8 +140,10 @@ int report_run(struct client *client) {
         return client_print_json(client, reply);
 
     output_start_pager(&client->output);
-    header_print(&client->output, reply);
-    if (json_length(json_get(reply, "entries")))
+    empty = !json_length(json_get(reply, "entries"));
+    if (empty || !json_get(client->settings, "quiet"))
+        header_print(&client->output, reply);
+    if (!empty)
         return print_entries(client, reply);
     entry_count = json_get_u64(reply, "entry_count");
     if (entry_count)
@@ -141,6 +156,7 @@ const struct command command_report = {
     .name = "report",
     .summary = "Show where the time went, by function or by other keys",
     .options = report_options,
+    .more_options = perf_options,
     .filters = true,
     .run = report_run,
 };

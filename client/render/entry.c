@@ -8,6 +8,9 @@ int entry_parse_sort(const char *text, json_object *target, struct error *error)
     int r = option_split_list(text, names, error);
 
     for (size_t i = 0; r >= 0 && i < json_length(names); i++) {
+        /* perf's key for what entries are always ordered by. */
+        if (strcmp(json_text_at(names, i), "overhead") == 0)
+            continue;
         r = sort_key_parse(json_text_at(names, i), error);
         if (r >= 0)
             json_push(json_ensure_array(target, "sort"), json_new_text(sort_keys[r].name));

@@ -1,7 +1,7 @@
 // Zoom and search. Names are only ever read and written as textContent, so they stay text.
 "use strict";
 (() => {
-    const MARGIN = 10, TEXT_PADDING = 3, CHARACTER_WIDTH = 7.25, CONTROLS_WIDTH = 460;
+    const MARGIN = 10, GAP = 0.6, TEXT_PADDING = 3, CHARACTER_WIDTH = 7.25, CONTROLS_WIDTH = 460;
     const HINT = "Click a frame to zoom. Press / to search, and Esc to reset.";
     const svg = document.documentElement;
     const details = document.getElementById("details");
@@ -33,7 +33,7 @@
     }
 
     const controls = document.createElementNS(svg.namespaceURI, "foreignObject");
-    for (const [name, value] of Object.entries({y: 6, width: CONTROLS_WIDTH, height: 26}))
+    for (const [name, value] of Object.entries({width: CONTROLS_WIDTH, height: 26}))
         controls.setAttribute(name, value);
     svg.append(controls);
     const bar = html("div", {}, controls);
@@ -65,10 +65,17 @@
             const x = MARGIN + (above ? 0 : (frame.left - zoomed.left) * scale);
             const width = above ? whole : frame.width * scale;
             frame.rect.setAttribute("x", x);
-            frame.rect.setAttribute("width", width);
+            frame.rect.setAttribute("width", width - Math.min(GAP, width / 4));
             frame.text.setAttribute("x", x + TEXT_PADDING);
             frame.text.textContent = fit(frame.name, width);
         }
+    }
+
+    // Deep stacks are taller than the window, and the controls and the details stay in view.
+    function followScrolling() {
+        const height = svg.height.baseVal.value;
+        controls.setAttribute("y", scrollY + 6);
+        details.setAttribute("y", Math.min(height, scrollY + innerHeight) - MARGIN);
     }
 
     // What is not a regular expression, such as "operator(", is looked for as it is.
@@ -124,11 +131,15 @@
         }
     });
     addEventListener("resize", draw);
+    addEventListener("resize", followScrolling);
+    addEventListener("scroll", followScrolling);
+    addEventListener("load", () => scrollTo(0, svg.height.baseVal.value));
     search.addEventListener("input", highlight);
     reset.addEventListener("click", resetAll);
 
     svg.removeAttribute("viewBox");
     svg.setAttribute("width", "100%");
     details.textContent = HINT;
+    followScrolling();
     draw();
 })();

@@ -6,8 +6,9 @@
 #include "client/render/format.h"
 #include "common/text.h"
 
-/* In pixels. flame_script.js knows the margin, the padding and the character's width too. */
+/* In pixels. flame_script.js repeats the first four. */
 #define MARGIN 10
+#define GAP 0.6
 #define TEXT_PADDING 3
 #define CHARACTER_WIDTH 7.25
 #define ROW_HEIGHT 18
@@ -18,16 +19,17 @@
 /* A change of this many standard deviations is taken for real. */
 #define SIGNIFICANT_DEVIATIONS 3
 
-static const char style_sheet[] = "text{font:12px monospace;fill:#1c1c1c;white-space:pre}"
-                                  "#title{font:bold 17px sans-serif}"
-                                  ".note{font:12px sans-serif;fill:#555}"
-                                  "#frames g{cursor:pointer}"
-                                  "#frames text{pointer-events:none}"
-                                  "#frames rect{stroke:#fff;stroke-width:.5}"
-                                  "#frames g:hover rect{stroke:#000;stroke-width:1}"
-                                  "#frames .above{opacity:.45}"
-                                  "#frames .match rect{fill:#d966e8}"
-                                  "#frames .hidden{display:none}";
+static const char style_sheet[] =
+    "text{font:12px monospace;fill:#1c1c1c;white-space:pre}"
+    "#title{font:bold 17px sans-serif}"
+    ".note{font:12px sans-serif;fill:#555}"
+    "#details{stroke:#fff;stroke-width:6;paint-order:stroke;pointer-events:none}"
+    "#frames g{cursor:pointer}"
+    "#frames text{pointer-events:none}"
+    "#frames g:hover rect{stroke:#000;stroke-width:1}"
+    "#frames .above{opacity:.45}"
+    "#frames .match rect{fill:#d966e8}"
+    "#frames .hidden{display:none}";
 
 /* Shares of the whole width. */
 struct box {
@@ -115,6 +117,8 @@ static void lay_out(struct painter *painter) {
 static bool change_is_significant(const struct flame_style *style, const struct flame_node *node) {
     double variance = 0, weights[FLAME_SIDES];
 
+    if (style->side_missing)
+        return false;
     for (int side = 0; side < FLAME_SIDES; side++) {
         weights[side] = weight_of(style, node->total, side);
         if (node->total[side].samples)
@@ -176,7 +180,8 @@ static void append_change(const struct painter *painter, const struct flame_node
 
     buffer_printf(painter->out, " (%.2f to %.2f %s, ", before, now, style->scaled_unit);
     if (!change_is_significant(style, node))
-        buffer_append_text(painter->out, "within the noise)");
+        buffer_append_text(painter->out,
+                           style->side_missing ? "not comparable)" : "within the noise)");
     else if (before <= 0 || now <= 0)
         buffer_append_text(painter->out, now > 0 ? "new)" : "gone)");
     else
@@ -214,8 +219,8 @@ static void append_frame(const struct painter *painter, uint32_t at) {
 
     buffer_printf(out, "<g data-box=\"%.7f %.7f %u\"><title>", box->left, box->width, node->depth);
     append_tooltip(painter, at, name);
-    buffer_printf(out, "</title><rect x=\"%.1f\" y=\"%u\" width=\"%.1f\" height=\"%d\" fill=\"", x,
-                  y, width, ROW_HEIGHT);
+    buffer_printf(out, "</title><rect x=\"%.1f\" y=\"%u\" width=\"%.2f\" height=\"%d\" fill=\"", x,
+                  y, width - fmin(GAP, width / 4), ROW_HEIGHT - 1);
     append_colour(out, colour_of_node(painter, node));
     buffer_printf(out, "\"/><text x=\"%.1f\" y=\"%u\">", x + TEXT_PADDING, y + ROW_HEIGHT - 5);
     append_text(out, name, (size_t)fmax(0, (width - 2 * TEXT_PADDING) / CHARACTER_WIDTH));

@@ -16,6 +16,7 @@ struct flame_style {
     /* A frame's amount on each side is multiplied by these before they are compared. */
     bool differential;
     double scales[FLAME_SIDES];
+    bool side_missing;       /* there is no history for one side, so no change means anything */
     const char *scaled_unit; /* "ms/s" */
 };
 

@@ -127,7 +127,7 @@ static int task_value(struct keys *keys, const struct table_task *task, enum sor
         *value = task->pid;
         return 0;
     case SORT_TID:
-        *value = task->tid || !task->pid ? task->tid : NO_VALUE;
+        *value = task->tid;
         return 0;
     case SORT_UID:
         *value = task->uid == TABLE_NO_UID ? NO_VALUE : task->uid;

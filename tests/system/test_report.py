@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from harness import PROGRAMS
-from viewers import (by_symbol, in_chromium, on_terminal, parse_flamegraph, parse_folded, pprof,
-                     rows_of)
+from viewers import (by_symbol, in_chromium, need, on_terminal, parse_flamegraph, parse_folded,
+                     pprof, rows_of)
 
 RATE_HZ = 997
 SHARES = {"sixty": 60, "thirty": 30, "ten": 10}
@@ -167,6 +167,12 @@ def test_limits_and_separator(run):
     assert rows_of(run.text("report", "-t", "x", "-s", "sym"))[0].endswith("%x[.] si.ty")
 
 
+def test_perfs_spellings(run):
+    text = run.text("report", "--stdio", "--no-children", "-fq", "--sort", "overhead,symbol",
+                    "-c", "thirds", "-d", "thirds", "-S", "thirty")
+    assert text.split() == ["100.00%", "[.]", "thirty"]
+
+
 def test_colour_and_pager_only_on_a_terminal(run):
     def shown(*arguments, **environment):
         status, text = on_terminal(run.command("report", *arguments), PAGER="sed s/^/paged:/",
@@ -251,20 +257,23 @@ def test_flamegraph_widths_are_the_children_shares(run):
             assert caller.left <= frame.left <= caller.left + caller.width - frame.width + 1e-6
 
 
-def test_differential_flamegraph(run):
+def test_differential_flamegraph(run, programs, tmp_path):
     same = parse_flamegraph(run.text("flamegraph", "--diff", "--per", "run", "--base-since", "5m",
                                      "--base-until", "now"))
     assert all(frame.summary.endswith("within the noise)") for frame in same)
     assert "sixty" in {frame.name for frame in same}
 
-    new = {frame.name: frame for frame in parse_flamegraph(run.text("flamegraph", "--diff"))}
-    assert new["sixty"].summary.endswith("new)") and new["sixty"].colour[0] > new["sixty"].colour[2]
+    without_base = parse_flamegraph(run.text("flamegraph", "--diff"))
+    assert all(frame.summary.endswith("not comparable)") for frame in without_base)
 
-    gone = {frame.name: frame for frame in parse_flamegraph(
-        run.text("flamegraph", "--since", "2h", "--until", "1h", "--base-since", "5m",
-                 "--base-until", "now"))}
-    assert gone["sixty"].summary.endswith("gone)")
-    assert gone["sixty"].colour[2] > gone["sixty"].colour[0] and gone["sixty"].width > 0.5
+    subprocess.run([need("perf"), "record", "-qN", "--no-bpf-event", "-e", "cpu-clock", "-F", "997",
+                    "-o", tmp_path / "base", programs.compile("hostile_names.c"), "200", "thirds"],
+                   check=True)
+    frames = {frame.name: frame for frame in parse_flamegraph(run.daemon.profctl(
+        "flamegraph", "--comm", "thirds", "--base", tmp_path / "base").stdout)}
+    new, gone = frames["sixty"], frames["placeholder"]
+    assert new.summary.endswith("new)") and new.colour[0] > new.colour[2]
+    assert gone.summary.endswith("gone)") and gone.colour[2] > gone.colour[0] and gone.width > 0
 
 
 @pytest.mark.unsanitized
@@ -288,7 +297,7 @@ def test_flamegraph_zooms_and_searches_in_chromium(run, tmp_path):
         seen.after = [width("descend") / width("all"), text("matched")];
         done(seen);""", tmp_path))
     assert seen["before"] == pytest.approx(0.3, abs=0.05)
-    assert seen["zoomed"] == [pytest.approx(1), 0]
+    assert seen["zoomed"] == [pytest.approx(1, abs=0.001), 0]
     assert re.fullmatch(r"thirty \(\d+ samples, .*%\) in thirds", seen["details"])
     assert float(seen["matched"][9:-1]) == pytest.approx(100 * seen["before"], abs=0.3)
     assert seen["after"] == [pytest.approx(seen["before"]), ""]
