@@ -154,7 +154,9 @@ static int start(struct daemon *daemon, struct error *error) {
     daemon->server.services = services;
     apply_access_and_logging(daemon);
 
-    r = one_connection ? 0 : listener_open(&daemon->listener, config->socket_path, error);
+    r = config->input ? 0 : live_check_privilege(error);
+    if (r >= 0 && !one_connection)
+        r = listener_open(&daemon->listener, config->socket_path, error);
     if (r >= 0)
         r = config->input ? daemon_read_recording(daemon, error) : daemon_start_live(daemon, error);
     if (r < 0)

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "daemon/process/cgroup_path.h"
 #include "daemon/query/ledger.h"
+#include "daemon/query/name_match.h"
 #include "daemon/query/session.h"
 #include "daemon/shard/sample.h"
 
@@ -99,12 +100,8 @@ static bool allows_text(const json_object *list, const char *text,
 
 /* The kernel cuts names short, and users type the whole name. */
 static bool comm_matches(const char *wanted, const char *comm) {
-    CLEANUP(buffer_release) struct buffer shown = {0};
-
-    if (strncmp(wanted, comm, MAX(strlen(comm), SAMPLE_COMM_SIZE - 1)) == 0)
-        return true;
-    text_append_utf8(&shown, comm);
-    return strcmp(wanted, buffer_text(&shown)) == 0;
+    return strncmp(wanted, comm, MAX(strlen(comm), SAMPLE_COMM_SIZE - 1)) == 0 ||
+           name_matches(wanted, comm);
 }
 
 /* As for systemctl, ".service" may be left out, and patterns work. */

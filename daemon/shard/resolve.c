@@ -171,6 +171,38 @@ static const char *root_label(const struct resolver *resolver) {
     return flags & SAMPLE_IN_EXIT ? LABEL_EXIT : NULL;
 }
 
+static uint32_t push_user(struct builder *builder, uint32_t stack, size_t position) {
+    const struct resolver *resolver = builder->resolver;
+
+    return push(builder, stack,
+                user_frame(builder, resolver->user_mappings.items[position],
+                           resolver->user[position] & ~SAMPLE_ADDRESS_EXACT,
+                           user_is_return(resolver, position)));
+}
+
+/*
+ * Callers repeat far more often than leaves do, and one hash of them all costs less than interning
+ * three frames. A program that contrives a collision only confuses its own stacks.
+ */
+static uint32_t add_user_callers(struct builder *builder) {
+    const struct resolver *resolver = builder->resolver;
+    struct map *known = &builder->window->stack_by_callers;
+    uint64_t seed =
+        hash_pair((uintptr_t)builder->table, process_identity(resolver->process)->serial);
+    uint64_t key = hash_pair(
+        hash_pair(seed, mappings_version(resolver->mappings, resolver->sample->time_ns)),
+        hash_bytes(resolver->user + 1, (resolver->user_count - 1) * sizeof(*resolver->user)));
+    uint32_t stack = (uintptr_t)map_get(known, key);
+
+    if (stack)
+        return stack;
+    for (size_t i = resolver->user_count - 1; i > 0; i--)
+        stack = push_user(builder, stack, i);
+    if (!builder->failed)
+        map_put(known, key, (void *)(uintptr_t)stack);
+    return stack;
+}
+
 static uint32_t add_stack(struct builder *builder) {
     const struct resolver *resolver = builder->resolver;
     const struct sample *sample = resolver->sample;
@@ -180,12 +212,11 @@ static uint32_t add_stack(struct builder *builder) {
     if (label) {
         builder->failed |= table_add_label(builder->table, label, &frame) < 0;
         stack = push(builder, stack, frame);
+    } else if (resolver->user_count) {
+        if (resolver->user_count > 1 && resolver->process)
+            stack = add_user_callers(builder);
+        stack = push_user(builder, stack, 0);
     }
-    for (size_t i = label ? 0 : resolver->user_count; i-- > 0;)
-        stack = push(builder, stack,
-                     user_frame(builder, resolver->user_mappings.items[i],
-                                resolver->user[i] & ~SAMPLE_ADDRESS_EXACT,
-                                user_is_return(resolver, i)));
     for (size_t i = sample->kernel_count; i-- > 0;)
         stack = push(
             builder, stack,

@@ -144,7 +144,7 @@ static void add_resolved(struct shard *shard, const struct sample *sample) {
         if (sample->context)
             shard->host_tier += sample->count;
     }
-    if (shard->config.max_bytes && table_bytes(window->table) > shard->config.max_bytes)
+    if (shard->config.max_bytes && window_bytes(window) > shard->config.max_bytes)
         hand_on(shard, window);
 }
 

@@ -111,4 +111,11 @@ void window_release(struct window *window) {
     MAP_FOREACH (entry, &window->file_by_binary)
         binary_unref((struct binary *)(uintptr_t)entry->key);
     map_release(&window->file_by_binary);
+    map_release(&window->stack_by_callers);
+}
+
+size_t window_bytes(const struct window *window) {
+    return table_bytes(window->table) + vector_bytes(&window->late) +
+           hash_index_bytes(&window->late_index) +
+           window->stack_by_callers.capacity * sizeof(struct map_entry);
 }
