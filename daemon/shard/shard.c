@@ -86,7 +86,7 @@ static struct window *find_window(struct shard *shard, uint64_t wall_ns, uint32_
         if (window->table->start_ns == start_ns && window->table->session == session)
             return window;
     if (vector_reserve(&shard->windows, 1) < 0 ||
-        window_open(&opened, start_ns, shard->config.tick_ns, session) < 0)
+        window_open(&opened, shard->config.processes, start_ns, shard->config.tick_ns, session) < 0)
         return NULL;
     shard->windows.items[shard->windows.count] = opened;
     return &shard->windows.items[shard->windows.count++];
@@ -98,7 +98,7 @@ static uint32_t find_tick(const struct window *window, uint64_t wall_ns) {
 
 /* The last window takes its place. */
 static void hand_on(struct shard *shard, struct window *window) {
-    shard->config.sink(window_close(window, shard->config.processes), shard->config.userdata);
+    shard->config.sink(window_close(window), shard->config.userdata);
     *window = shard->windows.items[--shard->windows.count];
 }
 

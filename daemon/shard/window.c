@@ -3,8 +3,9 @@
 #include "common/buffer.h"
 #include "daemon/binary/binaries.h"
 
-int window_open(struct window *window, uint64_t start_ns, uint64_t tick_ns, uint32_t session) {
-    *window = (struct window){.table = table_new(start_ns, tick_ns)};
+int window_open(struct window *window, struct processes *processes, uint64_t start_ns,
+                uint64_t tick_ns, uint32_t session) {
+    *window = (struct window){.table = table_new(start_ns, tick_ns), .processes = processes};
     if (!window->table)
         return -ENOMEM;
     window->table->session = session;
@@ -23,6 +24,9 @@ static int find_late(struct window *window, struct process *process, uint64_t cg
             return 0;
         }
     }
+    /* Asking now makes the table remember a cgroup that is removed before the window closes. */
+    if (cgroup_id)
+        free(processes_cgroup_path(window->processes, cgroup_id));
     *position = window->late.count;
     if (vector_reserve(&window->late, 1) < 0 ||
         hash_index_add(&window->late_index, hash, *position) < 0)
@@ -74,11 +78,10 @@ static uint32_t add_ancestors(struct table *table, struct process *process) {
 }
 
 /* Without memory a label stays empty, and the samples stay. */
-static void label_task(struct window *window, struct processes *processes,
-                       struct table_task *task) {
+static void label_task(struct window *window, struct table_task *task) {
     const struct window_task *late = &window->late.items[task->cmdline - 1];
     AUTO_FREE char *cgroup =
-        late->cgroup_id ? processes_cgroup_path(processes, late->cgroup_id) : NULL;
+        late->cgroup_id ? processes_cgroup_path(window->processes, late->cgroup_id) : NULL;
     char command_line[PROCESS_MAX_COMMAND_LINE];
 
     task->cmdline = 0;
@@ -90,12 +93,12 @@ static void label_task(struct window *window, struct processes *processes,
     task->ancestors = add_ancestors(window->table, late->process);
 }
 
-struct table *window_close(struct window *window, struct processes *processes) {
+struct table *window_close(struct window *window) {
     struct table *table;
 
     VECTOR_FOREACH (task, &window->table->tasks)
         if (task->cmdline)
-            label_task(window, processes, task);
+            label_task(window, task);
     table = TAKE_PTR(window->table);
     table_seal(table);
     window_release(window);

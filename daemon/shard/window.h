@@ -16,15 +16,17 @@ struct window_task {
 
 struct window {
     struct table *table;
+    struct processes *processes;
     VECTOR(struct window_task) late; /* by a task's `cmdline`, less one, until the window closes */
     struct hash_index late_index;
     struct map file_by_binary;   /* struct binary, which we hold a reference to -> position + 1 */
     struct map stack_by_callers; /* a 64-bit hash of user callers -> their stack */
 };
 
-int window_open(struct window *window, uint64_t start_ns, uint64_t tick_ns, uint32_t session);
+int window_open(struct window *window, struct processes *processes, uint64_t start_ns,
+                uint64_t tick_ns, uint32_t session);
 /* Gives the sealed table and releases the window. */
-struct table *window_close(struct window *window, struct processes *processes);
+struct table *window_close(struct window *window);
 void window_release(struct window *window);
 size_t window_bytes(const struct window *window);
 
