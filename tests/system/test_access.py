@@ -111,12 +111,12 @@ def test_filters_and_errors_do_not_tell_what_exists(machine):
         ("-p", machine.bob.pid, 4194000), ("--tid", machine.bob.pid, 4194000),
         ("--tree", machine.bob.pid, 4194000), ("--uid", BOB, CAROL),
         ("--comm", "secret", "secrex"), ("--dsos", "secret", "secrex"),
-        ("--symbols", "secret_work", "secret_worx"),
+        ("--symbols", "secret_work", "secrez_work"),
     ]:
         assert machine.daemon.json("report", option, bobs)["samples"] > 0
         assert outcome("report", option, bobs) == outcome("report", option, nobodys), option
         assert not outcome("report", option, bobs)[1]
-    assert outcome("annotate", "secret_work") == outcome("annotate", "secret_worx")
+    assert outcome("annotate", "secret_work") == outcome("annotate", "secrez_work")
     assert outcome("annotate", "secret_work")[0] != 0
 
 

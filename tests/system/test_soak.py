@@ -86,7 +86,7 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
         for second in range(SECONDS):
             if second % 3 == 0:
                 pending = daemon.config.with_suffix(".new")
-                pending.write_text(f"[Daemon]\n{CONFIGS[second // 3 % len(CONFIGS)]}\n")
+                pending.write_text(f"[Profd]\n{CONFIGS[second // 3 % len(CONFIGS)]}\n")
                 pending.rename(daemon.config)
                 daemon.process.send_signal(signal.SIGHUP)
             time.sleep(1)
