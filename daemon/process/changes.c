@@ -105,7 +105,9 @@ int processes_exit(struct processes *processes, const struct task_change *task) 
 
 int processes_map_into(struct processes *processes, struct process *process,
                        const struct mapping_change *change, uint64_t from_ns, uint64_t seen_ns) {
-    CLEANUP(origin_unrefp) struct origin *origin = origin_new(change, seen_ns);
+    CLEANUP(origin_unrefp)
+    struct origin *origin = processes->prober ? origin_new(change, seen_ns)
+                                              : origin_intern(&processes->recorded_origins, change);
     struct mapping mapping = {
         .start = change->start,
         .end = change->start + change->size,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/hash.h"
 #include "common/text.h"
 #include "daemon/binary/binaries.h"
 
@@ -39,6 +40,26 @@ struct origin *origin_new(const struct mapping_change *change, uint64_t seen_ns)
         memcpy(origin->build_id, change->build_id, origin->build_id_size);
     memcpy(origin->path, path, path_size);
     return origin;
+}
+
+struct origin *origin_intern(struct map *known, const struct mapping_change *change) {
+    const uint64_t parts[] = {
+        hash_bytes(change->path, strlen(change->path)),
+        change->build_id_size ? hash_bytes(change->build_id, change->build_id_size) : 0,
+        change->device,
+        change->inode,
+        change->inode_generation,
+        change->start > UINT32_MAX, /* a 32-bit process has another vDSO */
+    };
+    uint64_t key = hash_bytes(parts, sizeof(parts));
+    struct origin *origin = map_get(known, key);
+
+    if (!origin) {
+        origin = origin_new(change, 0);
+        if (!origin || map_put(known, key, origin) < 0)
+            return origin;
+    }
+    return origin_ref(origin);
 }
 
 struct origin *origin_ref(struct origin *origin) {

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "common/map.h"
 #include "daemon/binary/file.h"
 #include "daemon/process/processes.h"
 
@@ -30,6 +31,12 @@ struct origin *origin_new(const struct mapping_change *change, uint64_t seen_ns)
 struct origin *origin_ref(struct origin *origin);
 void origin_unref(struct origin *origin);
 DEFINE_CLEANUP(struct origin *, origin_unref)
+
+/*
+ * Like origin_new(), but gives all mmaps of one file the same origin, which `known` keeps. A
+ * recording's files are found by path and build-id alone, so loading each once is enough.
+ */
+struct origin *origin_intern(struct map *known, const struct mapping_change *change);
 
 /* Whether both are sure to hold the same bytes. */
 bool origin_equal(const struct origin *a, const struct origin *b);

@@ -3,6 +3,7 @@
 #include "daemon/process/processes_private.h"
 
 #include "common/hash.h"
+#include "daemon/process/origin.h"
 
 /* A task is still sampled while it tears itself down, after its exit record. */
 #define ENDED_PROCESS_KEPT_NS (2 * NS_PER_SECOND)
@@ -49,6 +50,9 @@ void processes_free(struct processes *processes) {
         stripe_release(&processes->stripes[i]);
     process_vector_release(&processes->ended);
     process_vector_release(&processes->with_ended_mappings);
+    MAP_FOREACH (entry, &processes->recorded_origins)
+        origin_unref(entry->value);
+    map_release(&processes->recorded_origins);
     cgroups_release(&processes->cgroups);
     free((char *)processes->scope.cgroup);
     pthread_mutex_destroy(&processes->change_lock);

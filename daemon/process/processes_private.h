@@ -40,6 +40,7 @@ struct processes {
     _Atomic uint64_t rescans;
 
     pthread_mutex_t change_lock;
+    struct map recorded_origins; /* see origin_intern() */
     process_vector ended;
     process_vector with_ended_mappings;
     struct process_scope scope;

@@ -24,7 +24,7 @@ uint64_t record_time_ns(uint64_t sample_type, const void *record, size_t size);
  * Applies MMAP, MMAP2, COMM, FORK, EXIT, KSYMBOL, CGROUP and LOST, and ignores other types.
  * Returns 0, -EBADMSG or -ENOMEM. A decoder belongs to one thread at a time.
  */
-int record_apply(struct record_decoder *decoder, const void *record, size_t size);
+int record_apply(struct record_decoder *decoder, const void *bytes, size_t size);
 
 /* The parts of a record, for a source that has more to add to it or to do with it. */
 
@@ -37,5 +37,5 @@ struct mmap_record {
 };
 
 /* Decodes an MMAP or MMAP2 record. 0 or -EBADMSG. */
-int record_decode_mmap(uint64_t sample_type, const void *record, size_t size,
+int record_decode_mmap(uint64_t sample_type, const void *bytes, size_t size,
                        struct mmap_record *mmap);

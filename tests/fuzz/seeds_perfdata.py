@@ -4,7 +4,8 @@ import types
 import perf_file
 from perf_file import PID, Event, PerfFile, padded, words
 
-CODE = types.SimpleNamespace(path="/nonexistent/a", start=0x400000, size=0x1000, offset=0)
+CODE = types.SimpleNamespace(path="/nonexistent/a", start=0x400000, size=0x1000, offset=0,
+                             device=1, inode=2)
 
 
 def mixed():

@@ -1,6 +1,7 @@
 """Writes perf.data files, for what this machine's perf or PMU cannot record."""
 
 import ctypes
+import os
 import struct
 import subprocess
 
@@ -48,6 +49,7 @@ class Elf:
 
     def __init__(self, path, base=0x555500000000):
         self.path, self.base = str(path), base
+        self.device, self.inode = os.stat(path).st_dev, os.stat(path).st_ino
         self.symbols = {fields[2]: base + int(fields[0], 16)
                         for fields in self.run("nm") if len(fields) == 3}
         self.build_id = next((bytes.fromhex(fields[2]) for fields in self.run("readelf", "-n")
@@ -109,7 +111,8 @@ class PerfFile:
                        parent, time)
 
     def map(self, elf, pid=PID, time=None, build_id=None):
-        identity = struct.pack("<I20s", len(build_id), build_id) if build_id else bytes(24)
+        identity = (struct.pack("<I20s", len(build_id), build_id) if build_id else
+                    struct.pack("<IIQQ", os.major(elf.device), os.minor(elf.device), elf.inode, 0))
         body = (struct.pack("<IIQQQ", pid, pid, elf.start, elf.size, elf.offset) + identity
                 + struct.pack("<II", 5, 2) + padded(elf.path))
         self.side_band(10, body, USER | (1 << 14 if build_id else 0), pid, time)

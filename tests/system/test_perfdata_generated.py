@@ -115,7 +115,7 @@ def test_a_binary_with_another_build_id_is_never_used(profctl, elf, where):
     report = json.loads(result.stdout)
     assert (report["samples"], report["unresolved"]) == (1, 1)
     assert "leaf" not in result.stdout
-    assert "build-id" in result.stderr
+    assert "build-id" in " ".join(report["notes"])
 
 
 def test_losses_and_throttling_are_shown(profctl, elf):

@@ -1,6 +1,7 @@
 """Recordings made by perf, with perf as the judge. Each is scoped to a program of ours."""
 
 import collections
+import functools
 import json
 import os
 import re
@@ -81,13 +82,14 @@ def comparable(dso, symbol):
     return dso, symbol if is_ours else "*"
 
 
-def kernel_symbols(cache={}):
-    if not cache:
-        first_name = {}
-        for line in Path("/proc/kallsyms").read_text().splitlines():
-            address, _, name = line.split()[:3]
-            cache[name] = first_name.setdefault(address, name) if int(address, 16) else name
-    return cache
+@functools.cache
+def kernel_symbols():
+    """Each name's first alias, in the order of their addresses."""
+    names, first_name = {}, {}
+    for line in Path("/proc/kallsyms").read_text().splitlines():
+        address, _, name = line.split()[:3]
+        names[name] = first_name.setdefault(address, name) if int(address, 16) else name
+    return names
 
 
 def assert_self_counts_equal(perf, path, their_path=None, **options):
@@ -106,22 +108,25 @@ def assert_self_counts_equal(perf, path, their_path=None, **options):
     return judged
 
 
-def assert_children_equal(perf, path, dsos, *options):
-    """perf prints only a percentage, whose two decimals fix the count below 5,000 samples."""
+def children_counts(perf, path, dsos):
+    """
+    Ours, perf's, and perf's stacks as lists of (symbol, offset). perf prints only a percentage,
+    whose two decimals fix the count below 5,000 samples.
+    """
     report = perf.profctl(path, "report", "--children", "-s", "dso,sym")
     assert 200 < report["samples"] < 5000
     theirs, ours = collections.Counter(), collections.Counter()
     for (dso, symbol), columns in perf.report(path, "dso,sym", "--children",
-                                              *options)["cpu-clock"].items():
+                                              "--no-inline")["cpu-clock"].items():
         theirs[comparable(dso, symbol[4:])] += round(float(columns[0][:-1]) * report["samples"]
                                                      / 100)
     for entry in report["entries"]:
         ours[comparable(entry["dso"], entry["symbol"])] += entry["children_samples"]
-    theirs, ours = ({key: count for key, count in counts.items()
-                     if key[0] in dsos and key[1] != "*"} for counts in (theirs, ours))
-    assert ours == theirs
-    assert ours["recorded", "recurse"] < ours["recorded", "work"] <= report["samples"]
-    return report
+    assert 0 < ours["recorded", "recurse"] < ours["recorded", "work"] <= report["samples"]
+    script = perf.run("script", "-i", path, "--no-inline", "-F", "ip,sym,symoff")
+    stacks = [re.findall(r"(\S+)\+0x(\w+)", sample) for sample in script.split("\n\n")[:-1]]
+    return *({symbol: count for (dso, symbol), count in counts.items()
+              if dso in dsos and symbol != "*"} for counts in (ours, theirs)), stacks
 
 
 def test_self_counts(perf, callchains):
@@ -131,7 +136,15 @@ def test_self_counts(perf, callchains):
 
 
 def test_children_counts(perf, callchains):
-    assert_children_equal(perf, callchains, {"recorded", "[kernel.kallsyms]"})
+    ours, theirs, stacks = children_counts(perf, callchains, {"recorded", "[kernel.kallsyms]"})
+    # When a function ends in a call that never returns, perf credits the symbol after it.
+    names = list(dict.fromkeys(kernel_symbols().values()))
+    for after in {kernel_symbols().get(symbol) for stack in stacks
+                  for symbol, offset in stack[1:] if offset == "0"} - {None}:
+        for name in after, names[names.index(after) - 1]:
+            ours.pop(name, None)
+            theirs.pop(name, None)
+    assert ours == theirs
 
 
 @pytest.mark.parametrize("symbol", ["leaf", "recurse"])
@@ -149,8 +162,14 @@ def test_dwarf_stack_copies(perf, programs):
     program = programs.compile("recorded.c", "-O1", "-fomit-frame-pointer")
     path = perf.record("dwarf", ("-e", "cpu-clock", "-F", 2000, "-m", 1024, "--call-graph",
                                  "dwarf"), program, 60)
-    report = assert_children_equal(perf, path, {"recorded"}, "--no-inline")
-    assert report["truncated"] < report["samples"] * 0.05
+    ours, theirs, stacks = children_counts(perf, path, {"recorded"})
+    # perf stops where glibc has no unwind rows, as after clone3's system call, and profd goes on.
+    given_up = sum(not {"main", "work"} & dict(stack).keys()
+                   for stack in stacks)
+    assert given_up < len(stacks) * 0.05
+    assert ours.keys() == theirs.keys()
+    for symbol, count in theirs.items():
+        assert count <= ours[symbol] <= count + (given_up if symbol in ("main", "work") else 0)
 
 
 def test_a_pipe(perf, program):
@@ -206,7 +225,7 @@ def test_a_rebuilt_program(perf, programs, program):
     shutil.rmtree(perf.directory / ".debug")
     result = programs.run_profctl("-i", recording, "report", env=perf.env)
     assert not re.search("leaf|impostor|recurse|direct", result.stdout)
-    assert "build-id" in result.stderr
+    assert "build-id" in result.stdout
 
 
 def waits_in_script(text):

@@ -239,7 +239,7 @@ static void test_churn_levels_off(void **state) {
         uint64_t now_ns = i * NS_PER_MS;
         uint32_t pid = 2 + i % 30000;
 
-        map(*state, now_ns, 1, PAGE, PAGE, "/plugin.so");
+        map(*state, now_ns, 1, PAGE, PAGE, i % 2 ? "/odd.so" : "/even.so");
         processes_fork(*state, AT(now_ns + 1, pid, pid), 1, 1);
         processes_exec(*state, AT(now_ns + 2, pid, pid), "short");
         processes_exit(*state, AT(now_ns + 3, pid, pid));
@@ -287,7 +287,7 @@ static void test_look_ups_race_with_changes(void **state) {
     for (uint64_t time_ns = 2; time_ns <= RACE_STEPS; time_ns++) {
         if (time_ns % 50 == 0)
             processes_exec(*state, AT(time_ns, 1, 1), "a");
-        map(*state, time_ns, 1, PAGE, PAGE, "/a");
+        map(*state, time_ns, 1, PAGE, PAGE, time_ns % 2 ? "/a" : "/b");
         race.applied_ns = time_ns;
     }
     for (size_t i = 0; i < ARRAY_SIZE(threads); i++)

@@ -202,7 +202,7 @@ static int reader_add_input(struct reader *reader, int fd, struct stat *status) 
 static int reader_open_header(struct reader *reader, int fd) {
     struct file_section records;
     struct stat status = {0};
-    bool is_pipe_format;
+    bool is_pipe_format = false;
     struct input *input;
     int r = reader_add_input(reader, fd, &status);
 

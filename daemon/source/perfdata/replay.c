@@ -11,6 +11,8 @@
 #define MISC_LOST_BY_FILTER (1 << 15)
 /* A longer silence shows as a gap, so that a damaged time cannot make years of empty windows. */
 #define MAX_COVERED_SILENCE_NS (10 * NS_PER_MINUTE)
+/* How far out of order a record may come and still find its process. */
+#define MAX_LATENESS_NS (10 * NS_PER_SECOND)
 
 struct replay {
     struct recording *recording;
@@ -100,6 +102,10 @@ static int replay_move_to(struct replay *replay, uint64_t *time_ns) {
     }
     shard_advance(replay->shard, replay->now_ns);
     replay->advanced_ns = replay->now_ns;
+    /* With records missing, a process may seem to have ended while it still runs. */
+    if (!replay->lost_from_buffers)
+        processes_expire(replay->decoder.processes,
+                         replay->now_ns - MIN(replay->now_ns, MAX_LATENESS_NS));
     return 0;
 }
 
@@ -200,7 +206,6 @@ static int replay_sample(struct replay *replay, struct recorded_event *event,
                                  &sample) < 0)
         return -ENOMEM;
     replay->totals.branch_records += sample.branch_count;
-    replay->totals.has_kernel_frames |= sample.kernel_count > 0;
     replay->totals.has_deferred_callchains = replay->scratch.saw_deferred;
     sample.pid = record.pid;
     sample.tid = record.tid;
@@ -326,7 +331,6 @@ int replay_finish(struct replay *replay) {
     if (replay_settle_losses(replay) < 0)
         return -ENOMEM;
     replay_close_shard(replay);
-    summary_complete(replay->recording, &replay->totals, &replay->contention,
-                     replay->config->binaries);
+    summary_complete(replay->recording, &replay->totals, &replay->contention);
     return 0;
 }

@@ -2,10 +2,6 @@
 
 #include <inttypes.h>
 
-#include "daemon/binary/binaries.h"
-
-#define MAX_FILE_WARNINGS 3
-
 static json_object *add_event(json_object *summary, const char *name, uint64_t samples,
                               uint64_t lost) {
     json_object *entry = json_push_object(json_get(summary, "events"));
@@ -51,26 +47,8 @@ static void add_lock_event(struct recording *recording, const struct contention 
                        contention->interrupted);
 }
 
-static void warn_of_missing_names(struct recording *recording, const struct replay_totals *totals,
-                                  struct binaries *binaries) {
-    AUTO_JSON json_object *status =
-        binaries_status(binaries, &(struct binary_viewer){.sees_all = true});
-    const json_object *problems = json_get(status, "problems");
-    size_t count = json_length(problems);
-
-    if (totals->has_kernel_frames && !json_get_bool(status, "kernel_symbols"))
-        recording_warn(recording, "no names for the kernel: %s",
-                       json_get_text(status, "kernel_symbols_reason"));
-    for (size_t i = 0; i < MIN(count, MAX_FILE_WARNINGS); i++)
-        recording_warn(recording, "no names for %s: %s",
-                       json_get_text(json_at(problems, i), "path"),
-                       json_get_text(json_at(problems, i), "reason"));
-    if (count > MAX_FILE_WARNINGS)
-        recording_warn(recording, "more files lack names; the status command lists them");
-}
-
 void summary_complete(struct recording *recording, const struct replay_totals *totals,
-                      const struct contention *contention, struct binaries *binaries) {
+                      const struct contention *contention) {
     json_ensure_array(recording->summary, "events");
     json_set_u64(recording->summary, "samples", 0);
     json_set_u64(recording->summary, "lost", 0);
@@ -88,5 +66,4 @@ void summary_complete(struct recording *recording, const struct replay_totals *t
     if (totals->has_deferred_callchains)
         recording_warn(recording, "deferred user callchains are not supported, so those samples "
                                   "have only their kernel stack");
-    warn_of_missing_names(recording, totals, binaries);
 }

@@ -8,10 +8,9 @@
 struct replay_totals {
     uint64_t throttled;
     uint64_t branch_records;
-    bool has_kernel_frames;
     bool has_deferred_callchains;
 };
 
 /* Every event must have a name. See perfdata.h for the result. */
 void summary_complete(struct recording *recording, const struct replay_totals *totals,
-                      const struct contention *contention, struct binaries *binaries);
+                      const struct contention *contention);
