@@ -45,7 +45,7 @@ static void print_step(const struct chart *chart, const json_object *step) {
     struct output *output = chart->output;
     struct time_text time = timespan_format_time(json_get_u64(step, "since"));
     double rate = json_get_double(step, "rate");
-    int filled = rate > 0 ? MAX((int)(BAR_CELLS * rate / chart->peak_rate + 0.5), 1) : 0;
+    int filled = rate > 0 ? MAX((int)(BAR_CELLS * MIN(rate / chart->peak_rate, 1) + 0.5), 1) : 0;
     size_t used = strlen(time.text) + chart->rate_width + BAR_CELLS + 8;
     CLEANUP(buffer_release) struct buffer top = {0};
     char bar[BAR_CELLS + 1] = "";
@@ -69,15 +69,29 @@ static void print_step(const struct chart *chart, const json_object *step) {
     output_line(output, COLOUR_NONE, "%s", buffer_text(&top));
 }
 
-static void print_timeline(struct output *output, const json_object *reply) {
-    const json_object *steps = json_get(reply, "steps"), *peak = NULL;
-    struct chart chart = {.output = output, .reply = reply};
+/* The rate of a step that was barely covered is mostly chance, so it must not set the scale. */
+static const json_object *busiest_step(const json_object *steps) {
+    const json_object *busiest = NULL;
+    uint64_t most_covered_ns = 0;
 
     for (size_t i = 0; i < json_length(steps); i++)
-        if (json_get_double(json_at(steps, i), "rate") > chart.peak_rate) {
-            peak = json_at(steps, i);
-            chart.peak_rate = json_get_double(peak, "rate");
-        }
+        if (json_get_u64(json_at(steps, i), "samples"))
+            most_covered_ns = MAX(most_covered_ns, json_get_u64(json_at(steps, i), "covered"));
+    for (size_t i = 0; i < json_length(steps); i++) {
+        const json_object *step = json_at(steps, i);
+
+        if (json_get_u64(step, "covered") >= most_covered_ns / 4 &&
+            json_get_double(step, "rate") > json_get_double(busiest, "rate"))
+            busiest = step;
+    }
+    return busiest;
+}
+
+static void print_timeline(struct output *output, const json_object *reply) {
+    const json_object *steps = json_get(reply, "steps"), *peak = busiest_step(steps);
+    struct chart chart = {
+        .output = output, .reply = reply, .peak_rate = json_get_double(peak, "rate")};
+
     chart.rate_width =
         MAX(strlen(rate_format(reply, chart.peak_rate, false).text), strlen(rate_unit(reply)));
 

@@ -7,11 +7,16 @@
  * may lose the callers of rare stacks, so they wait until the disk budget calls for them.
  */
 const struct level_rules levels[LEVEL_COUNT] = {
-    [LEVEL_WINDOW] = {10 * NS_PER_SECOND, 0, 3, 0, 0},
-    [LEVEL_MINUTE] = {NS_PER_MINUTE, DETAIL_CPU, 6, 15 * NS_PER_MINUTE, 15 * NS_PER_MINUTE},
-    [LEVEL_TEN_MINUTES] = {10 * NS_PER_MINUTE, DETAIL_CPU | DETAIL_THREAD, 6, 6 * NS_PER_HOUR,
-                           NS_PER_HOUR},
-    [LEVEL_HOUR] = {NS_PER_HOUR, DETAIL_CPU | DETAIL_THREAD, 7, 30 * NS_PER_DAY, 3 * NS_PER_HOUR},
+    {10 * NS_PER_SECOND, 0, 3, {0}},
+    {NS_PER_MINUTE, DETAIL_CPU, 6, {15 * NS_PER_MINUTE, 15 * NS_PER_MINUTE, 15 * NS_PER_MINUTE}},
+    {10 * NS_PER_MINUTE,
+     DETAIL_CPU | DETAIL_THREAD,
+     6,
+     {8 * NS_PER_DAY, 6 * NS_PER_HOUR, NS_PER_HOUR}},
+    {NS_PER_HOUR,
+     DETAIL_CPU | DETAIL_THREAD,
+     7,
+     {30 * NS_PER_DAY, 30 * NS_PER_DAY, 3 * NS_PER_HOUR}},
 };
 
 struct block *block_new(enum level level, uint64_t start_ns, uint64_t end_ns) {

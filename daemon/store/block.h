@@ -14,12 +14,19 @@ enum level {
     LEVEL_COUNT,
 };
 
+/* How much of --max-disk the database takes. */
+enum room {
+    ROOM_AMPLE, /* under a tenth */
+    ROOM_ENOUGH,
+    ROOM_SHORT, /* all of its share */
+    ROOM_COUNT,
+};
+
 struct level_rules {
     uint64_t period_ns;
-    unsigned drop;           /* DETAIL_* */
-    int compression;         /* zstd's level */
-    uint64_t age_ns;         /* blocks of the level below are rolled up at this age... */
-    uint64_t pressed_age_ns; /* ...or at this one, if the disk budget is spent */
+    unsigned drop;                /* DETAIL_* */
+    int compression;              /* zstd's level */
+    uint64_t ages_ns[ROOM_COUNT]; /* at which blocks of the level below are rolled up */
 };
 
 extern const struct level_rules levels[LEVEL_COUNT];

@@ -237,7 +237,13 @@ uint64_t database_disk_bytes(const struct database *database) {
 }
 
 int database_shrink(struct database *database, struct error *error) {
-    int r = execute(database, "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)", error);
+    int r = execute(database, "PRAGMA incremental_vacuum", error);
+
+    if (r == 0)
+        r = explain(database,
+                    sqlite3_wal_checkpoint_v2(database->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE,
+                                              NULL, NULL),
+                    error);
 
     /* The file is sound and has no log left, so closing may remove the empty one. */
     sqlite3_db_config(database->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, r < 0, NULL);

@@ -25,7 +25,7 @@ DEFINE_CLEANUP(struct database *, database_close)
 bool database_is_in_place(const struct database *database);
 /* The size of the file and its log. */
 uint64_t database_disk_bytes(const struct database *database);
-/* Gives free pages and the log back to the file system. */
+/* Gives free pages and the log back to the file system. -EBUSY while another program reads. */
 int database_shrink(struct database *database, struct error *error);
 /* Renames a closed, damaged file and its log, to names that are not taken. */
 int database_set_aside(const char *directory, uint64_t now_ns, struct error *error);

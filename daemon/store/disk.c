@@ -111,6 +111,13 @@ static int reopen(struct history *history, struct error *error) {
     return r;
 }
 
+static void measure(struct history *history) {
+    uint64_t bytes = history->database ? database_disk_bytes(history->database) : 0;
+
+    LOCK_SCOPE(&history->mutex);
+    history->disk_bytes = bytes;
+}
+
 int disk_connect(struct history *history, struct error *error) {
     struct error why;
 
@@ -122,6 +129,7 @@ int disk_connect(struct history *history, struct error *error) {
 
     int r = reopen(history, &why);
 
+    measure(history);
     note_files_set_aside(history);
     if (r == 0)
         return 0;
@@ -274,17 +282,17 @@ static int tidy_database(struct history *history, bool shrink) {
     LOCK_SCOPE(&history->database_mutex);
     int r = history->writable ? erase_retired(history) : -EROFS;
 
-    if (r == 0 && shrink && (r = database_shrink(history->database, &why)) < 0)
-        return handle_failure(history, r, &why);
-    return r;
+    if (r < 0 || !shrink)
+        return r;
+    /* Under a reader such as a backup the file cannot shrink, however much is evicted. */
+    r = database_shrink(history->database, &why);
+    return r < 0 && r != -EBUSY ? handle_failure(history, r, &why) : r;
 }
 
 int disk_tidy(struct history *history, bool shrink) {
     int r = tidy_database(history, shrink);
-    uint64_t bytes = history->database ? database_disk_bytes(history->database) : 0;
 
-    LOCK_SCOPE(&history->mutex);
-    history->disk_bytes = bytes;
+    measure(history);
     return r;
 }
 

@@ -228,6 +228,8 @@ int rollup_summarize(struct history *history) {
 }
 
 int rollup_coarsen(struct history *history, bool pressed) {
+    bool ample = history->disk_bytes < history_limits(history).max_disk_bytes / 10;
+    enum room room = pressed ? ROOM_SHORT : ample ? ROOM_AMPLE : ROOM_ENOUGH;
     int r = 0;
 
     /* When pressed, the oldest goes first, and it is at the highest level. */
@@ -235,9 +237,7 @@ int rollup_coarsen(struct history *history, bool pressed) {
         enum level level = pressed ? LEVEL_COUNT - i : i;
         CLEANUP(job_release) struct job job = {.history = history, .level = level};
 
-        r = find_candidates(&job, wants_coarsening,
-                            pressed ? levels[level].pressed_age_ns : levels[level].age_ns)
-                ?: run_job(&job);
+        r = find_candidates(&job, wants_coarsening, levels[level].ages_ns[room]) ?: run_job(&job);
     }
     return r;
 }

@@ -176,6 +176,13 @@ static uint64_t status_number(struct world *world, const char *key) {
     return json_object_get_uint64(json_get(status, key));
 }
 
+/* Enough for everything, but not so much that minutes are kept for days. */
+static void leave_less_room(struct world *world) {
+    restart(world);
+    world->limits.max_disk_bytes = 6 * status_number(world, "disk_bytes");
+    history_set_limits(world->history, &world->limits);
+}
+
 static void run_sql(struct world *world, const char *sql) {
     sqlite3 *handle;
 
@@ -215,10 +222,13 @@ static void test_roll_ups_preserve_totals(void **state) {
 
     assert_int_equal(expect_between(world, recent_ns, UINT64_MAX, KEPT_BY_MINUTES, ~0U).dropped,
                      DETAIL_CPU);
+    assert_int_equal(expect_all(world, KEPT_BY_MINUTES).coarsest_ns, NS_PER_MINUTE);
+    leave_less_room(world);
+    let_pass(world, NS_PER_MINUTE);
     assert_int_equal(expect_all(world, KEPT_BY_TEN_MINUTES).dropped, DETAIL_CPU | DETAIL_THREAD);
     expect_between(world, START_NS + 70 * NS_PER_MINUTE, recent_ns, DIGEST_LEAF, SAMPLED);
 
-    world->limits.retention_ns = 100 * NS_PER_DAY;
+    world->limits = (struct history_limits){100 * NS_PER_DAY, GIB, 16 * MIB};
     restart(world);
     let_pass(world, 31 * NS_PER_DAY);
     assert_int_equal(expect_all(world, KEPT_BY_TEN_MINUTES).coarsest_ns, NS_PER_HOUR);
@@ -246,7 +256,7 @@ static void test_a_damaged_block_costs_only_itself(void **state) {
 
     run_for(world, NS_PER_MINUTE, WINDOW_NS, 10);
     run_sql(world, "UPDATE payloads SET bytes = substr(bytes, 1, 90) WHERE id = 1");
-    let_pass(world, 7 * NS_PER_HOUR);
+    let_pass(world, 9 * NS_PER_DAY);
 
     struct seen seen = look(world, KEPT_BY_TEN_MINUTES, ~0U);
     uint64_t digest = 0;
@@ -290,6 +300,25 @@ static void test_the_disk_limit_coarsens_and_then_evicts_the_oldest(void **state
     assert_int_equal(expect_between(world, seen.earliest_ns, UINT64_MAX, DIGEST_LEAF, ~0U).digest,
                      seen.digest);
     assert_int_equal(look(world, DIGEST_LEAF, SAMPLED).earliest_ns, seen.earliest_ns);
+}
+
+static void test_a_reader_of_the_file_causes_no_eviction(void **state) {
+    struct world *world = *state;
+    sqlite3 *reader;
+
+    world->limits.max_disk_bytes = 256 * KIB;
+    restart(world);
+    assert_int_equal(sqlite3_open(world->path, &reader), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(reader, "BEGIN; SELECT * FROM blocks", NULL, NULL, NULL),
+                     SQLITE_OK);
+    while (status_number(world, "disk_bytes") <= world->limits.max_disk_bytes &&
+           world->added.count < 50)
+        run_for(world, WINDOW_NS, WINDOW_NS, 10);
+    sqlite3_close(reader);
+    assert_true(world->added.count < 50);
+    let_pass(world, WINDOW_NS);
+    assert_true(status_number(world, "disk_bytes") <= world->limits.max_disk_bytes);
+    expect_all(world, DIGEST_ALL);
 }
 
 static void test_a_leap_of_the_clock_expires_nothing_at_first(void **state) {
@@ -407,7 +436,7 @@ static void test_visits_see_each_sample_once_while_it_moves(void **state) {
     for (int step = 0; step < 90; step++) {
         for (unsigned visits = watcher.visits; watcher.visits == visits;)
             usleep(100);
-        let_pass(world, 5 * NS_PER_MINUTE);
+        let_pass(world, 5 * NS_PER_MINUTE + (step == 60 ? 8 * NS_PER_DAY - 5 * NS_PER_HOUR : 0));
     }
     watcher.stop = true;
     for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
@@ -461,6 +490,8 @@ static void test_a_hundred_kills_amid_writes_and_roll_ups(void **state) {
     struct world *world = *state;
     uint64_t digest = 0, windows = 0;
 
+    world->limits.retention_ns = 100 * NS_PER_DAY;
+
     for (int round = 0; round < 100; round++) {
         history_free(TAKE_PTR(world->history));
         uint64_t saved = windows + collect_and_kill(world);
@@ -477,7 +508,7 @@ static void test_a_hundred_kills_amid_writes_and_roll_ups(void **state) {
         }
         assert_int_equal(seen.digest, digest);
         assert_int_equal(look(world, 0, SAMPLED).covered_ns, seen.covered_ns);
-        world->now_ns += 10 * NS_PER_MINUTE;
+        world->now_ns += round % 10 ? 10 * NS_PER_MINUTE : 5 * NS_PER_DAY;
     }
 }
 
@@ -491,6 +522,7 @@ int main(void) {
         TEST(test_a_damaged_block_costs_only_itself),
         TEST(test_retention_by_age),
         TEST(test_the_disk_limit_coarsens_and_then_evicts_the_oldest),
+        TEST(test_a_reader_of_the_file_causes_no_eviction),
         TEST(test_a_leap_of_the_clock_expires_nothing_at_first),
         TEST(test_a_leap_is_believed_after_a_day),
         TEST(test_a_step_back_keeps_both_passes),
