@@ -89,6 +89,8 @@ static int push_cpus(const char *text, json_object *array, struct error *error) 
         text_parse_u64(dash ? dash + 1 : copy, 10, &last) < 0 || first > last || last >= CPU_LIMIT)
         return error_set(error, -EINVAL, "'%.100s' is not a CPU or a range of CPUs, such as 0-3",
                          text);
+    if (json_length(array) + last - first >= CPU_LIMIT)
+        return error_set(error, -EINVAL, "the list has more than %d CPUs", CPU_LIMIT);
     for (uint64_t cpu = first; cpu <= last; cpu++)
         json_push(array, json_object_new_uint64(cpu));
     return 0;
@@ -98,9 +100,11 @@ static int push_user(const char *text, json_object *array, struct error *error) 
     uint64_t uid;
 
     if (text_parse_u64(text, 10, &uid) < 0) {
-        const struct passwd *user = getpwnam(text);
+        struct passwd storage, *user = NULL;
+        char strings[16 * KIB];
 
-        if (!user)
+        /* The exporter parses filters on several threads. */
+        if (getpwnam_r(text, &storage, strings, sizeof(strings), &user) != 0 || !user)
             return error_set(error, -EINVAL, "there is no user '%.100s'", text);
         uid = user->pw_uid;
     }

@@ -1,6 +1,8 @@
 #include "daemon/query/hist_graph.h"
 
-/* About 150 MB as JSON objects. */
+#include "daemon/query/packed.h"
+
+/* More than anyone reads. */
 #define GRAPH_ITEM_LIMIT 150000
 
 /* Where an entry's samples meet the forest. */
@@ -23,7 +25,10 @@ struct branch {
 struct visit {
     uint32_t node;
     uint32_t branch;
+    struct amount amount;
 };
+
+typedef VECTOR(struct visit) visits;
 
 struct graphs {
     const struct hist *hist;
@@ -36,7 +41,7 @@ struct graphs {
 
     VECTOR(struct branch) branches;
     struct hash_index index;
-    VECTOR(struct visit) pending;
+    visits level, next_level;
 };
 
 static struct amount self_of(const struct hist *hist, const struct hist_node *node) {
@@ -86,7 +91,8 @@ void graphs_free(struct graphs *graphs) {
     free(graphs->first_anchors);
     vector_release(&graphs->anchors);
     vector_release(&graphs->branches);
-    vector_release(&graphs->pending);
+    vector_release(&graphs->level);
+    vector_release(&graphs->next_level);
     hash_index_release(&graphs->index);
     free(graphs);
 }
@@ -115,33 +121,51 @@ static int extend(struct graphs *graphs, uint32_t *at, uint32_t node, struct amo
                                                       : hash_index_add(&graphs->index, hash, *at);
 }
 
-static int add_callers(struct graphs *graphs, const struct anchor *anchor) {
+/* The chain from its root down to the anchor. */
+static int add_chain(struct graphs *graphs, const struct anchor *anchor) {
     const struct hist_node *nodes = graphs->hist->nodes.items;
     uint32_t at = 0;
     int r = 0;
 
     for (uint32_t node = anchor->node; r == 0 && node != HIST_NONE; node = nodes[node].parent)
-        r = graphs->options.callee_first ? extend(graphs, &at, node, anchor->amount)
-                                         : vector_push(&graphs->pending, (struct visit){node, 0});
-    while (r == 0 && graphs->pending.count)
-        r = extend(graphs, &at, graphs->pending.items[--graphs->pending.count].node,
-                   anchor->amount);
+        r = vector_push(&graphs->level, (struct visit){.node = node});
+    while (r == 0 && graphs->level.count)
+        r = extend(graphs, &at, graphs->level.items[--graphs->level.count].node, anchor->amount);
     return r;
 }
 
-static int add_callees(struct graphs *graphs, const struct anchor *anchor) {
-    const struct hist_node *nodes = graphs->hist->nodes.items;
-    int r = vector_push(&graphs->pending, (struct visit){anchor->node, 0});
+/* Queues the visit's caller, or its callees, for the next level. */
+static int step_outwards(struct graphs *graphs, const struct visit *visit) {
+    const struct hist_node *nodes = graphs->hist->nodes.items, *node = &nodes[visit->node];
+    int r = 0;
 
-    while (r == 0 && graphs->pending.count) {
-        struct visit visit = graphs->pending.items[--graphs->pending.count];
-
-        r = extend(graphs, &visit.branch, visit.node, nodes[visit.node].total);
-        for (uint32_t child = nodes[visit.node].first_child; r == 0 && child != HIST_NONE;
-             child = nodes[child].next_sibling)
-            r = vector_push(&graphs->pending, (struct visit){child, visit.branch});
-    }
+    if (graphs->options.callee_first && node->parent != HIST_NONE)
+        return vector_push(&graphs->next_level,
+                           (struct visit){node->parent, visit->branch, visit->amount});
+    if (graphs->options.callee_first)
+        return 0;
+    for (uint32_t at = node->first_child; r == 0 && at != HIST_NONE; at = nodes[at].next_sibling)
+        r = vector_push(&graphs->next_level, (struct visit){at, visit->branch, nodes[at].total});
     return r;
+}
+
+/* A level at a time, so that a branch's weight is known, and a light one is not followed. */
+static int grow_outwards(struct graphs *graphs) {
+    while (graphs->level.count) {
+        visits done = graphs->level;
+
+        VECTOR_FOREACH (visit, &done)
+            if (extend(graphs, &visit->branch, visit->node, visit->amount) < 0)
+                return -ENOMEM;
+        VECTOR_FOREACH (visit, &done)
+            if (graphs->branches.items[visit->branch].amount.period >= graphs->options.min_period &&
+                step_outwards(graphs, visit) < 0)
+                return -ENOMEM;
+        done.count = 0;
+        graphs->level = graphs->next_level;
+        graphs->next_level = done;
+    }
+    return 0;
 }
 
 /* Lightest first, and then by name backwards: the lists are linked from their ends. */
@@ -176,8 +200,8 @@ static int link_heavy_branches(struct graphs *graphs) {
     return 0;
 }
 
-static void describe_branch(const struct graphs *graphs, const struct branch *branch,
-                            json_object *item) {
+static json_object *describe_branch(const struct graphs *graphs, const struct branch *branch) {
+    json_object *item = json_object_new_object();
     const struct name_symbol *symbol = names_symbol(graphs->names, branch->symbol);
 
     json_set_u64(item, "depth", branch->depth - 1);
@@ -187,16 +211,18 @@ static void describe_branch(const struct graphs *graphs, const struct branch *br
         json_set_bool(item, "inlined", true);
     json_set_u64(item, "samples", branch->amount.samples);
     json_set_u64(item, "period", branch->amount.period);
+    return item;
 }
 
-static void describe_branches(struct graphs *graphs, json_object *array) {
+static int describe_branches(struct graphs *graphs, json_object *array) {
     const struct branch *branches = graphs->branches.items;
 
     for (uint32_t at = branches[0].first_child; at;) {
         graphs->cut = graphs->item_count++ == GRAPH_ITEM_LIMIT;
         if (graphs->cut)
-            return;
-        describe_branch(graphs, &branches[at], json_push_object(array));
+            return 0;
+        if (packed_push(array, describe_branch(graphs, &branches[at])) < 0)
+            return -ENOMEM;
         if (branches[at].first_child) {
             at = branches[at].first_child;
             continue;
@@ -205,6 +231,7 @@ static void describe_branches(struct graphs *graphs, json_object *array) {
             at = branches[at].parent;
         at = branches[at].next_sibling;
     }
+    return 0;
 }
 
 int graphs_describe(struct graphs *graphs, uint32_t group, json_object *array) {
@@ -220,15 +247,19 @@ int graphs_describe(struct graphs *graphs, uint32_t group, json_object *array) {
     graphs->branches.count = 0;
     r = vector_push(&graphs->branches, (struct branch){0});
     for (uint32_t at = graphs->first_anchors[group]; r == 0 && at;
-         at = graphs->anchors.items[at].next)
-        r = options->children && !options->callee_first
-                ? add_callees(graphs, &graphs->anchors.items[at])
-                : add_callers(graphs, &graphs->anchors.items[at]);
+         at = graphs->anchors.items[at].next) {
+        const struct anchor *anchor = &graphs->anchors.items[at];
+
+        if (options->children || options->callee_first)
+            r = vector_push(&graphs->level, (struct visit){anchor->node, 0, anchor->amount});
+        else
+            r = add_chain(graphs, anchor);
+    }
+    if (r == 0)
+        r = grow_outwards(graphs);
     if (r == 0)
         r = link_heavy_branches(graphs);
-    if (r == 0)
-        describe_branches(graphs, array);
-    return r;
+    return r < 0 ? r : describe_branches(graphs, array);
 }
 
 bool graphs_were_cut(const struct graphs *graphs) {

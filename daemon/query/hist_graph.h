@@ -20,7 +20,7 @@ DEFINE_CLEANUP(struct graphs *, graphs_free)
 
 /*
  * Appends a group's graph to `array`, depth first and the heaviest branch first. The list is flat,
- * with a "depth" in each item, since JSON parsers limit nesting. 0 or -ENOMEM.
+ * with a "depth" in each item, since JSON parsers limit nesting. Items are packed. 0 or -ENOMEM.
  */
 int graphs_describe(struct graphs *graphs, uint32_t group, json_object *array);
 /* Whether branches were left out because the graphs together grew too large. */

@@ -3,6 +3,9 @@
 #include "common/text.h"
 #include "daemon/query/names_private.h"
 
+/* Each is tried on every sampled name. */
+#define PATTERN_LIMIT 1000
+
 static bool list_matches(const json_object *patterns, const char *name) {
     for (size_t i = 0; i < json_length(patterns); i++)
         if (name_matches_symbol(json_text_at(patterns, i), name))
@@ -181,6 +184,9 @@ int names_new(struct query *query, const struct filter *filter, const struct sel
 
     if (!names)
         return error_set(&query->error, -ENOMEM, "%m");
+    if (filter && json_length(filter->dsos) + json_length(filter->symbols) > PATTERN_LIMIT)
+        return error_set(&query->error, -EINVAL, "dsos and symbols take at most %d items together",
+                         PATTERN_LIMIT);
     names->query = query;
     names->table = table;
     names->wanted_dsos = filter && json_length(filter->dsos) ? filter->dsos : NULL;

@@ -5,7 +5,9 @@
 #include "daemon/query/names_private.h"
 
 #define PROBLEMS_SHOWN 3
-#define PATTERNS_EXPLAINED 8
+#define PATTERNS_EXPLAINED 4
+/* An edit distance takes up to 65,000 steps. */
+#define NAMES_COMPARED 20000
 
 static void note_problems(struct names *names, json_object *notes) {
     for (unsigned shown = 0; shown < PROBLEMS_SHOWN; shown++) {
@@ -29,17 +31,20 @@ static void note_problems(struct names *names, json_object *notes) {
 static void note_unmatched(const struct names *names, const char *pattern, bool of_files,
                            json_object *notes) {
     const char *nearest = NULL;
-    unsigned best = UINT_MAX;
+    unsigned best = UINT_MAX, compared = 0;
 
     VECTOR_FOREACH (symbol, &names->symbols) {
         const char *name = of_files ? (*symbol)->dso : (*symbol)->name;
         const char *path =
             table_string(names->table, names->table->files.items[(*symbol)->file].path);
-        unsigned distance;
+        unsigned distance = UINT_MAX;
 
         if (name_matches_symbol(pattern, name) || (of_files && name_matches(pattern, path)))
             return;
-        distance = strcasestr(name, pattern) ? 1 : text_distance(pattern, name);
+        if (strcasestr(name, pattern))
+            distance = 1;
+        else if (compared++ < NAMES_COMPARED)
+            distance = text_distance(pattern, name);
         if (distance < best && (*symbol)->name_id) {
             best = distance;
             nearest = name;

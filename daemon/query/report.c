@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "daemon/query/hist_graph.h"
+#include "daemon/query/packed.h"
 
 #define DEFAULT_GRAPH_PERCENT 0.5
 
@@ -144,12 +145,14 @@ static int describe_entries(const struct request *request, const struct hist *hi
         count = MIN(count, request->limit);
 
     for (size_t i = 0; i < count && ranked[i].period >= min_period; i++) {
-        json_object *item = json_push_object(entries);
+        AUTO_JSON json_object *item = json_object_new_object();
 
         keys_describe(keys, ranked[i].group, item);
         describe_amounts(&hist->entries.items[ranked[i].group], request->children, item);
         if (graphs &&
             graphs_describe(graphs, ranked[i].group, json_ensure_array(item, "graph")) < 0)
+            return -ENOMEM;
+        if (packed_push(entries, TAKE_PTR(item)) < 0)
             return -ENOMEM;
     }
     if (graphs && graphs_were_cut(graphs))

@@ -1,11 +1,14 @@
 /* The Stacks method: a selection's stacks, named and merged, as a prefix tree. */
 
+#include <inttypes.h>
+
 #include "common/text.h"
 #include "daemon/query/keys.h"
 #include "daemon/query/lock_class.h"
+#include "daemon/query/packed.h"
 
-/* Each node becomes two JSON numbers, of about 60 bytes each. */
-#define NODE_LIMIT 4000000
+/* Each node costs the daemon and the client about 150 bytes. Past this, stacks lose callers. */
+#define NODE_LIMIT 500000
 
 /* Positions in the reply are kept plus one, so that 0 is "none yet" and "no node". */
 struct node {
@@ -43,6 +46,8 @@ struct builder {
     VECTOR(struct weighed_stack) stacks;
     struct hash_index stack_index;
     struct selection_totals totals;
+    uint32_t other_frame;
+    uint64_t shortened; /* samples whose callers became [other] */
 };
 
 static void builder_release(struct builder *builder) {
@@ -68,12 +73,14 @@ static uint32_t *slot_of(positions *slots, size_t key) {
     return &slots->items[key];
 }
 
-/* Appends an object to one of the reply's arrays, and notes its position in *slot. */
-static json_object *push_item(struct builder *builder, const char *array_name, uint32_t *slot) {
-    json_object *array = json_get(builder->reply, array_name), *item = json_push_object(array);
+/* Takes `item` over into one of the reply's arrays, and notes its position in *slot. */
+static int push_item(struct builder *builder, const char *array_name, json_object *item,
+                     uint32_t *slot) {
+    json_object *array = json_get(builder->reply, array_name);
+    int r = packed_push(array, item);
 
     *slot = json_length(array);
-    return item;
+    return r;
 }
 
 static int set_file(struct builder *builder, uint32_t position, const char *dso,
@@ -86,7 +93,7 @@ static int set_file(struct builder *builder, uint32_t position, const char *dso,
     if (!slot)
         return -ENOMEM;
     if (!*slot) {
-        json_object *item = push_item(builder, "files", slot);
+        json_object *item = json_object_new_object();
 
         text_append_hex(&build_id, file->identity.build_id,
                         MIN(file->identity.build_id_size, FILE_BUILD_ID_SIZE));
@@ -94,6 +101,8 @@ static int set_file(struct builder *builder, uint32_t position, const char *dso,
         json_set_text(item, "path", table_string(table, file->path));
         json_set_text(item, "build_id", buffer_text(&build_id));
         json_set_bool(item, "kernel", file_is_kernel(&file->identity));
+        if (push_item(builder, "files", item, slot) < 0)
+            return -ENOMEM;
     }
     json_set_u64(frame, "file", *slot - 1);
     return 0;
@@ -124,8 +133,6 @@ static int descend(struct builder *builder, uint32_t frame, uint32_t *at) {
             return 0;
         }
     }
-    if (builder->nodes.count == NODE_LIMIT)
-        return -E2BIG;
     if (vector_push(&builder->nodes, (struct node){*at, frame}) < 0)
         return -ENOMEM;
     *at = builder->nodes.count;
@@ -139,7 +146,7 @@ static int descend_to_address(struct builder *builder, uint32_t position, uint32
     if (!slot)
         return -ENOMEM;
     if (!*slot) {
-        json_object *item = push_item(builder, "frames", slot);
+        AUTO_JSON json_object *item = json_object_new_object();
         const struct name_place *places;
         size_t count = names_places(builder->names, position, &places);
 
@@ -149,6 +156,8 @@ static int descend_to_address(struct builder *builder, uint32_t position, uint32
         json_set_u64(item, "offset", table_frame_lookup_offset(frame));
         for (size_t i = 0; i < count; i++)
             push_line(builder, &places[i], item);
+        if (push_item(builder, "frames", TAKE_PTR(item), slot) < 0)
+            return -ENOMEM;
     }
     return descend(builder, *slot, at);
 }
@@ -161,12 +170,14 @@ static int descend_to_function(struct builder *builder, const struct name_place 
     if (!slot)
         return -ENOMEM;
     if (!*slot) {
-        json_object *item = push_item(builder, "frames", slot);
+        AUTO_JSON json_object *item = json_object_new_object();
 
         if (set_file(builder, symbol->file, symbol->dso, item) < 0)
             return -ENOMEM;
         json_set_u64(item, "offset", symbol->start);
         push_line(builder, place, item);
+        if (push_item(builder, "frames", TAKE_PTR(item), slot) < 0)
+            return -ENOMEM;
     }
     return descend(builder, *slot, at);
 }
@@ -200,6 +211,23 @@ static int node_of_stack(struct builder *builder, uint32_t stack, uint32_t *node
     return r;
 }
 
+/* Keeps the stack's leaf, so that each function's own share stays exact. */
+static int node_below_other(struct builder *builder, uint32_t stack, uint32_t *node) {
+    if (!builder->other_frame) {
+        AUTO_JSON json_object *item = json_object_new_object();
+
+        json_set_u64(item, "offset", 0);
+        json_set_text(json_push_object(json_ensure_array(item, "lines")), "symbol", LABEL_OTHER);
+        if (set_file(builder, 0, NAME_UNKNOWN, item) < 0 ||
+            push_item(builder, "frames", TAKE_PTR(item), &builder->other_frame) < 0)
+            return -ENOMEM;
+    }
+    *node = 0;
+    if (descend(builder, builder->other_frame, node) < 0)
+        return -ENOMEM;
+    return descend_to_frame(builder, builder->selection->table->stacks.items[stack].frame, node);
+}
+
 static int labels_of_row(struct builder *builder, const struct table_row *row, uint32_t *labels) {
     uint32_t context, *slot;
 
@@ -208,8 +236,13 @@ static int labels_of_row(struct builder *builder, const struct table_row *row, u
     slot = slot_of(&builder->labels, context);
     if (!slot)
         return -ENOMEM;
-    if (!*slot)
-        keys_describe_context(builder->keys, context, push_item(builder, "labels", slot));
+    if (!*slot) {
+        json_object *item = json_object_new_object();
+
+        keys_describe_context(builder->keys, context, item);
+        if (push_item(builder, "labels", item, slot) < 0)
+            return -ENOMEM;
+    }
     *labels = *slot;
     return 0;
 }
@@ -255,7 +288,13 @@ static int add_row(struct builder *builder, const struct table_row *row) {
         return 0;
 
     names_count_row(builder->names, row, &builder->totals);
-    r = node_of_stack(builder, frames, &stack.node);
+    if (builder->nodes.count < NODE_LIMIT || !frames ||
+        (frames < builder->stack_nodes.count && builder->stack_nodes.items[frames]))
+        r = node_of_stack(builder, frames, &stack.node);
+    else {
+        builder->shortened += row->count;
+        r = node_below_other(builder, frames, &stack.node);
+    }
     if (r == 0)
         r = labels_of_row(builder, row, &stack.labels);
     return r < 0 ? r : add_stack(builder, &stack);
@@ -272,7 +311,7 @@ static const char *kind_of(const struct builder *builder) {
     return builder->totals.cpu_ns ? "cpu" : "count";
 }
 
-static void describe(const struct builder *builder, json_object *reply) {
+static int describe_stacks(const struct builder *builder, json_object *reply) {
     json_object *parents = json_ensure_array(reply, "node_parents");
     json_object *frames = json_ensure_array(reply, "node_frames");
     json_object *stacks = json_ensure_array(reply, "stacks");
@@ -282,7 +321,7 @@ static void describe(const struct builder *builder, json_object *reply) {
         json_push(frames, json_object_new_int64(node->frame - 1));
     }
     VECTOR_FOREACH (stack, &builder->stacks) {
-        json_object *item = json_push_object(stacks);
+        json_object *item = json_object_new_object();
 
         json_set_i64(item, "node", (int64_t)stack->node - 1);
         json_set_u64(item, "labels", stack->labels - 1);
@@ -291,12 +330,46 @@ static void describe(const struct builder *builder, json_object *reply) {
         json_set_u64(item, "time_ns", stack->time_ns);
         if (builder->locks)
             json_set_text(item, "lock_type", lock_type_name(stack->lock_type));
+        if (packed_push(stacks, item) < 0)
+            return -ENOMEM;
     }
+    return 0;
+}
+
+static void describe_totals(const struct builder *builder, json_object *reply) {
     selection_describe(builder->selection, &builder->totals, reply);
     json_set_text(reply, "kind", kind_of(builder));
     if (builder->locks && builder->selection->table->rows.count && !builder->stacks.count)
         json_push_format(json_ensure_array(reply, "notes"),
                          "The span has lock waits, but none of the wanted types.");
+    if (builder->shortened)
+        json_push_format(json_ensure_array(reply, "notes"),
+                         "There are too many distinct stacks: the rarest, with %" PRIu64
+                         " samples, have " LABEL_OTHER " for their callers. Filter to see them.",
+                         builder->shortened);
+}
+
+static int compare_heaviest_first(const void *first, const void *second) {
+    const struct table_row *a = *(const struct table_row *const *)first;
+    const struct table_row *b = *(const struct table_row *const *)second;
+
+    return a->weight != b->weight ? COMPARE(b->weight, a->weight) : COMPARE(a, b);
+}
+
+/* The heaviest go first, in case the nodes run out. */
+static int add_rows(struct builder *builder) {
+    const struct table *table = builder->selection->table;
+    AUTO_FREE const struct table_row **rows = calloc(table->rows.count + 1, sizeof(*rows));
+    int r = 0;
+
+    if (!rows)
+        return -ENOMEM;
+    for (size_t i = 0; i < table->rows.count; i++)
+        rows[i] = &table->rows.items[i];
+    qsort(rows, table->rows.count, sizeof(*rows), compare_heaviest_first);
+    for (size_t i = 0; r == 0 && i < table->rows.count; i++)
+        r = add_row(builder, rows[i]);
+    return r;
 }
 
 static int build(struct builder *builder, const struct key_list *labels, struct error *error) {
@@ -308,16 +381,13 @@ static int build(struct builder *builder, const struct key_list *labels, struct 
     json_ensure_array(builder->reply, "files");
     json_ensure_array(builder->reply, "frames");
     json_ensure_array(builder->reply, "labels");
-    for (size_t i = 0; r == 0 && i < table->rows.count; i++)
-        r = add_row(builder, &table->rows.items[i]);
-
-    if (r == -E2BIG)
-        return error_set(error, r,
-                         "the stacks have over %d distinct calls; choose a shorter span, or filter",
-                         NODE_LIMIT);
+    if (r == 0)
+        r = add_rows(builder);
+    if (r == 0)
+        r = describe_stacks(builder, builder->reply);
     if (r < 0)
         return error_set(error, r, "cannot gather the stacks: %m");
-    describe(builder, builder->reply);
+    describe_totals(builder, builder->reply);
     return names_finish(builder->names, builder->reply);
 }
 

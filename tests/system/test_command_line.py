@@ -87,6 +87,16 @@ def test_a_broken_answer_is_a_failure(profctl, tmp_path, answer):
     assert (result.returncode, result.stdout) == (1, "") and "profd" in result.stderr
 
 
+def test_long_work_shows_progress_on_a_terminal(programs, tmp_path):
+    with socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(str(tmp_path / "socket"))
+        silent.listen()
+        with Tmux(tmp_path, [programs.profctl, "--socket", tmp_path / "socket", "report"]) as screen:
+            screen.expect(r"Working\.\.\. \d")
+            silent.close()
+            screen.expect("^exit status 1", without="Working")
+
+
 def test_a_bad_recording_names_the_cause(profctl, tmp_path):
     missing = profctl("-i", tmp_path / "missing", "report")
     assert missing.returncode == 1 and "No such file" in missing.stderr
@@ -99,6 +109,8 @@ def test_the_manual_has_every_option_of_the_help(profctl, command):
     result = profctl(*filter(None, [command, "--help"]))
     assert result.returncode == 0
     pages = {"profctl", f"profctl-{command}" if command else "profctl"}
+    if command == "record":
+        pages.add("profctl-report")
     manual = "".join((SOURCE / "man" / f"{page}.1.md").read_text() for page in pages)
     options = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", result.stdout, re.M))
     assert "--json" in options

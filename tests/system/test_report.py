@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness import PROGRAMS
+from harness import PROGRAMS, wait_for
 from viewers import (by_symbol, in_chromium, need, on_terminal, parse_flamegraph, parse_folded,
                      pprof, rows_of)
 
@@ -128,6 +128,7 @@ def test_call_graphs(run):
                      run.text("report", "--children", "-g", "caller,8"))
 
 
+@pytest.mark.threaded
 def test_inline(run):
     assert "ten_inlined" not in by_symbol(run.report("--children"))
     entries = by_symbol(run.report("--children", "--inline"))
@@ -301,3 +302,18 @@ def test_flamegraph_zooms_and_searches_in_chromium(run, tmp_path):
     assert re.fullmatch(r"thirty \(\d+ samples, .*%\) in thirds", seen["details"])
     assert float(seen["matched"][9:-1]) == pytest.approx(100 * seen["before"], abs=0.3)
     assert seen["after"] == [pytest.approx(seen["before"]), ""]
+
+
+@pytest.mark.unsanitized
+def test_too_many_stacks_keep_their_leaves(programs, start_daemon):
+    daemon = start_daemon("-F", 4999)
+    child = daemon.scope.start(programs.compile("random_calls.c", "-O1"))
+    wait_for(lambda: daemon.json("report", "-E1", "-p", child.pid)["samples"] > 7000, "samples",
+             interval=0.2)
+    child.stop()
+    exported = daemon.profctl("export", "-p", child.pid)
+    assert "too many distinct stacks" in exported.stderr
+    stacks = parse_folded(exported.stdout)
+    assert ("random_calls", "[other]", "spin") in stacks
+    assert sum(count for stack, count in stacks.items() if stack[-1] == "spin") == \
+        by_symbol(daemon.json("report", "-p", child.pid))["spin"]["self_samples"]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from viewers import Tmux, parse_flamegraph, parse_folded, pprof, rows_of
+from viewers import Tmux, need, parse_flamegraph, parse_folded, pprof, rows_of
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +79,18 @@ def test_it_survives_a_restart_of_the_daemon(top, daemon):
 
 def test_without_a_terminal_it_prints_one_report(daemon, busy):
     assert rows_of(daemon.profctl("top", "--since", "5m").stdout)[0].endswith("[.] sixty")
+
+
+def test_it_browses_a_recording_from_a_pipe(programs, needs_bpf, tmp_path):
+    program = programs.compile("thirds.c", "-fno-ipa-icf", "-fno-ipa-cp")
+    pipeline = (f"{need('perf')} record -qN --no-bpf-event -e cpu-clock -o - {program} 200 | "
+                f"XDG_CACHE_HOME={tmp_path} {programs.profctl} -i - top")
+    with Tmux(tmp_path, ["sh", "-c", pipeline]) as top:
+        top.expect(r"profctl top[\s\S]*\[\.\] sixty")
+        top.press("/", "thirty", "Enter", "a")
+        top.expect("Function: thirty")
+        top.press("q", "q")
+        top.expect("exit status 0")
 
 
 def test_lock_waits_in_every_view(top, daemon, programs, tmp_path):

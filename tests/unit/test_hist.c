@@ -202,9 +202,11 @@ static void test_graphs_add_up_to_their_entries(void **state) {
         for (uint32_t group = 0; group < fixture.hist.entries.count; group++) {
             const struct hist_entry *entry = &fixture.hist.entries.items[group];
             AUTO_JSON json_object *graph = json_object_new_array();
+            AUTO_JSON json_object *parsed = NULL;
 
             assert_int_equal(graphs_describe(graphs, group, graph), 0);
-            check_graph(graph, (options.children ? entry->children : entry->self).period);
+            parsed = json_tokener_parse(json_serialize(graph, NULL));
+            check_graph(parsed, (options.children ? entry->children : entry->self).period);
         }
     }
 }

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/json.h"
+
+/*
+ * Appends `item` to an array of a reply as finished text, and frees it. json-c gives every object a
+ * hash table of about 1 KiB, which in a long array is ten times the text. Nothing can be read from
+ * the item afterwards: it only serialises. 0 or -ENOMEM.
+ */
+int packed_push(json_object *array, json_object *item);
