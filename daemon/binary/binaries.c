@@ -24,7 +24,7 @@ static struct digest make_epoch(bool recording) {
     struct digester digester;
 
     digester_start(&digester, "epoch");
-    if (recording || io_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB, &boot_id) < 0)
+    if (recording || io_read_file(AT_FDCWD, BOOT_ID_PATH, KIB, &boot_id) < 0)
         digester_add_u64(&digester, clock_now_ns(CLOCK_REALTIME));
     digester_add_text(&digester, buffer_text(&boot_id));
     return digester_finish(&digester);
@@ -50,6 +50,7 @@ int binaries_new(const struct binaries_options *options, struct binaries **out,
     binaries->epoch = make_epoch(options->recording);
     binaries->debug_directory = options->recording ? find_debug_directory() : NULL;
     pthread_mutex_init(&binaries->memos.lock, NULL);
+    pthread_mutex_init(&binaries->recorded_lock, NULL);
     problems_init(&binaries->problems);
     readers_init(&binaries->readers);
     roots_init(&binaries->roots);
@@ -65,6 +66,9 @@ struct binaries *binaries_free(struct binaries *binaries) {
     /* A loader that is stuck may wake up at any time, and then needs all of this. */
     if (!binaries || !loader_free(binaries->loader))
         return NULL;
+    MAP_FOREACH (entry, &binaries->recorded)
+        binary_unref(entry->value);
+    map_release(&binaries->recorded);
     kernel_free(binaries->kernel);
     contents_free(binaries->contents);
     cache_free(binaries->cache);
@@ -104,7 +108,13 @@ static void poll_content(struct content *content, void *userdata) {
     jit_poll(userdata, content);
 }
 
+static void page_out_content(struct content *content, void *userdata) {
+    if (content->has_rows)
+        blob_page_out(&content->rows_blob);
+}
+
 void binaries_tick(struct binaries *binaries) {
+    const struct kernel_image *image = binaries->kernel->image;
     uint64_t now_ns = monotonic_ns();
     bool sweeping = now_ns >= binaries->next_sweep_ns;
     struct tidying *tidying;
@@ -112,6 +122,9 @@ void binaries_tick(struct binaries *binaries) {
     contents_visit(binaries->contents, poll_content, binaries);
     if (sweeping) {
         binaries->next_sweep_ns = now_ns + SWEEP_NS;
+        contents_visit(binaries->contents, page_out_content, NULL);
+        if (image)
+            blob_page_out(&image->blob);
         /* A recording's contents hold the only note of where its files were found. */
         if (!binaries->recording)
             contents_sweep(binaries->contents, CONTENT_IDLE_NS);

@@ -63,8 +63,8 @@ static uint64_t memo_key(const struct binary *binary) {
     const struct binary_mapping *mapping = &binary->mapping;
 
     if (binary->kind == FILE_VDSO)
-        return hash_mix(FILE_VDSO);
-    return hash_pair(hash_pair(mapping->device, mapping->inode), mapping->inode_generation);
+        return memo_key_of("vdso", 0, 0, 0);
+    return memo_key_of("mapping", mapping->device, mapping->inode, mapping->inode_generation);
 }
 
 /* With `provisional`, it stands for this mapping alone, so that it can become an alias. */
@@ -92,9 +92,12 @@ static void settle(struct binary *binary, enum binary_state state) {
     pthread_cond_broadcast(&binary->loaded);
 }
 
-static void succeed(struct binary *binary, struct content *content) {
+static void succeed(struct binaries *binaries, struct binary *binary, struct content *content) {
     const struct facts_build_id *id = &content->facts.build_id;
 
+    if (content->facts.flags & FACTS_DAMAGED)
+        problems_add(&binaries->problems, binary->path, binary->mapping.uid,
+                     "truncated or corrupt ELF file: its sections lie outside it");
     binary->known = identity_make(binary->kind, content->digest, id->bytes, id->size);
     binary->content = content_ref(content);
     settle(binary, BINARY_READY);
@@ -120,6 +123,18 @@ static struct content *find_loaded(struct binaries *binaries, const struct binar
         return content;
     content_unref(content);
     return NULL;
+}
+
+/* The content, if the file was checked after this mapping was made and had not changed since. */
+static struct content *find_checked(struct binaries *binaries, const struct binary *binary) {
+    uint64_t mapped_ns = binary->mapping.mapped_ns;
+    struct memo memo;
+
+    if (binaries->recording || !mapped_ns ||
+        !memos_find(&binaries->memos, memo_key(binary), &memo) || mapped_ns < memo.changed_ns ||
+        mapped_ns > memo.seen_ns)
+        return NULL;
+    return find_loaded(binaries, binary, &memo);
 }
 
 static int load_file(struct load *load, int fd, struct error *error) {
@@ -221,10 +236,11 @@ static void load_run(struct loader_job *job) {
     int r;
 
     binary->progress_ns = monotonic_ns();
-    r = (binaries->recording ? load_recorded : load_live)(load, &error);
+    /* In a storm of processes, one ahead in the queue has usually checked the file. */
+    load->content = find_checked(binaries, binary);
+    r = load->content ? 0 : (binaries->recording ? load_recorded : load_live)(load, &error);
     if (r >= 0) {
-        problems_clear(&binaries->problems, binary->path, binary->mapping.uid);
-        succeed(binary, load->content);
+        succeed(binaries, binary, load->content);
     } else if (load->content && r != -ESTALE && !binaries->recording) {
         /* The code is known, and a query may have more luck with a reader. */
         problems_add(&binaries->problems, binary->path, binary->mapping.uid, error.message);
@@ -257,14 +273,11 @@ static void load_destroy(struct loader_job *job) {
 
 static void start_loading(struct binaries *binaries, struct binary *binary) {
     const struct binary_mapping *mapping = &binary->mapping;
-    CLEANUP(content_unrefp) struct content *content = NULL;
+    CLEANUP(content_unrefp) struct content *content = find_checked(binaries, binary);
     struct load *load;
-    struct memo memo;
 
-    if (!binaries->recording && memos_find(&binaries->memos, memo_key(binary), &memo) &&
-        mapping->mapped_ns && memo.changed_ns <= mapping->mapped_ns &&
-        mapping->mapped_ns <= memo.seen_ns && (content = find_loaded(binaries, binary, &memo))) {
-        succeed(binary, content);
+    if (content) {
+        succeed(binaries, binary, content);
         return;
     }
     load = malloc(sizeof(*load));
@@ -290,9 +303,8 @@ static bool is_foreign_vdso(const struct binary *binary) {
     return binary->kind == FILE_VDSO && binary->mapping.end && binary->mapping.end <= UINT32_MAX;
 }
 
-struct binary *binaries_get(struct binaries *binaries, const struct binary_mapping *mapping) {
-    const char *path = mapping->path ? mapping->path : "";
-    enum file_kind kind = kind_of_path(path);
+static struct binary *binary_new(struct binaries *binaries, const struct binary_mapping *mapping,
+                                 const char *path, enum file_kind kind) {
     struct binary *binary;
     char map_path[32];
     size_t length;
@@ -324,6 +336,33 @@ struct binary *binaries_get(struct binaries *binaries, const struct binary_mappi
         start_loading(binaries, binary);
     }
     return binary;
+}
+
+/* A recording's files do not depend on the process, so all mappings of one share a binary. */
+static struct binary *share_recorded(struct binaries *binaries,
+                                     const struct binary_mapping *mapping) {
+    size_t id_size = MIN(mapping->build_id_size, sizeof(mapping->build_id));
+    uint64_t key = hash_pair(hash_bytes(mapping->path, strlen(mapping->path)),
+                             hash_bytes(mapping->build_id, id_size));
+    struct binary *binary;
+
+    LOCK_SCOPE(&binaries->recorded_lock);
+    binary = map_get(&binaries->recorded, key);
+    if (binary)
+        return binary_ref(binary);
+    binary = binary_new(binaries, mapping, mapping->path, FILE_ELF);
+    if (binary && map_put(&binaries->recorded, key, binary) == 0)
+        binary_ref(binary);
+    return binary;
+}
+
+struct binary *binaries_get(struct binaries *binaries, const struct binary_mapping *mapping) {
+    const char *path = mapping->path ? mapping->path : "";
+    enum file_kind kind = kind_of_path(path);
+
+    if (binaries->recording && mapping->path && kind == FILE_ELF)
+        return share_recorded(binaries, mapping);
+    return binary_new(binaries, mapping, path, kind);
 }
 
 struct binary *binary_ref(struct binary *binary) {

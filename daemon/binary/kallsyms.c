@@ -1,6 +1,7 @@
 #include "daemon/binary/kallsyms.h"
 
 #include "common/cleanup.h"
+#include "common/hash.h"
 #include "common/text.h"
 
 #define PAGE_BYTES (4 * KIB)
@@ -167,25 +168,43 @@ bool kallsyms_is_marker(const char *name) {
     return text_ends_with(name, "_text_start") || text_ends_with(name, "_text_end");
 }
 
+/* Gives the entry's place in a table, if it has one. */
+static bool place_entry(const struct kallsyms_group *group, const struct kallsyms_entry *entry,
+                        uint64_t base, enum symbol_space *space, struct symbol *symbol) {
+    *space = kallsyms_is_code(entry) ? SYMBOL_CODE : SYMBOL_DATA;
+    *symbol = (struct symbol){kallsyms_name(group, entry), entry->address - base,
+                              kallsyms_size(group, entry)};
+    if (entry->address < base && !entry->owner && entry->address < GIB) {
+        symbol->start = KALLSYMS_PER_CPU_BASE + entry->address;
+        *space = SYMBOL_DATA;
+        return true;
+    }
+    return entry->address >= base && symbol->start < KALLSYMS_PER_CPU_BASE &&
+           (entry->type | 0x20) != 'a' && (!entry->owner || *space == SYMBOL_CODE);
+}
+
+uint64_t kallsyms_hash(const struct kallsyms_group *group, uint64_t base) {
+    enum symbol_space space;
+    struct symbol symbol;
+    uint64_t hash = 0;
+
+    for (const struct kallsyms_entry *entry = group->first; entry < group->end; entry++)
+        if (place_entry(group, entry, base, &space, &symbol))
+            hash = hash_pair(hash_pair(hash, symbol.start),
+                             hash_bytes(symbol.name, strlen(symbol.name)));
+    return hash;
+}
+
 int kallsyms_write_table(const struct kallsyms_group *group, uint64_t base, struct buffer *table) {
     CLEANUP(symbols_builder_release) struct symbols_builder builder = {0};
+    enum symbol_space space;
+    struct symbol symbol;
 
-    for (const struct kallsyms_entry *entry = group->first; entry < group->end; entry++) {
-        bool is_code = kallsyms_is_code(entry);
-        struct symbol symbol = {kallsyms_name(group, entry), entry->address - base,
-                                kallsyms_size(group, entry)};
-
-        if (entry->address < base && !entry->owner && entry->address < GIB) {
-            symbol.start = KALLSYMS_PER_CPU_BASE + entry->address;
-            is_code = false;
-        } else if (entry->address < base || symbol.start >= KALLSYMS_PER_CPU_BASE ||
-                   (entry->type | 0x20) == 'a' || (entry->owner && !is_code)) {
-            continue;
-        }
-        /* Of several names at one address the last listed wins, as it does in perf. */
-        if (symbols_builder_add(&builder, is_code ? SYMBOL_CODE : SYMBOL_DATA, &symbol,
-                                !kallsyms_is_marker(symbol.name)) == -ENOMEM)
+    /* Of several names at one address the last listed wins, as it does in perf. */
+    for (const struct kallsyms_entry *entry = group->first; entry < group->end; entry++)
+        if (place_entry(group, entry, base, &space, &symbol) &&
+            symbols_builder_add(&builder, space, &symbol, !kallsyms_is_marker(symbol.name)) ==
+                -ENOMEM)
             return -ENOMEM;
-    }
     return symbols_builder_write(&builder, table);
 }

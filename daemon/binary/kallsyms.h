@@ -47,6 +47,8 @@ bool kallsyms_is_marker(const char *name);
 
 /* Writes a symbols table with positions from `base`. A module's has no data, which may move. */
 int kallsyms_write_table(const struct kallsyms_group *group, uint64_t base, struct buffer *table);
+/* Stands for that table, at a fraction of the cost. */
+uint64_t kallsyms_hash(const struct kallsyms_group *group, uint64_t base);
 
 static inline const char *kallsyms_name(const struct kallsyms_group *group,
                                         const struct kallsyms_entry *entry) {

@@ -1,7 +1,5 @@
 #include "daemon/binary/kernel.h"
 
-#include <sys/mman.h>
-
 #include "daemon/binary/ingest.h"
 
 /* Samples are resolved within seconds, so unloaded code need not be known for longer. */
@@ -246,7 +244,7 @@ bool binaries_kernel_address(struct binaries *binaries, const char *name, uint64
                                : symbol.start + image->start;
         }
     /* The walk has paged in megabytes that will not be needed again. */
-    madvise((void *)image->blob.bytes, image->blob.size, MADV_DONTNEED);
+    blob_page_out(&image->blob);
     return found;
 }
 
@@ -256,9 +254,11 @@ void binaries_kernel_ksymbol(struct binaries *binaries, uint64_t address, uint32
     struct kernel *kernel = binaries->kernel;
 
     LOCK_SCOPE(&kernel->lock);
+    /* Whatever lay there has gone, even if its own record never came. */
     VECTOR_FOREACH (range, &kernel->ranges)
-        if (range->start == address && range->place.identity.kind == FILE_BPF &&
-            range->from_ns <= time_ns)
+        if (range->place.identity.kind == FILE_BPF && range->from_ns <= time_ns &&
+            (range->start - address < MAX(size, 1) ||
+             (!range->end_is_guess && range->start < address && address < range->end)))
             range->until_ns = MIN(range->until_ns, time_ns);
     if (!binaries->recording)
         kernel_forget_unloaded(kernel, time_ns);

@@ -1,7 +1,7 @@
 /*
- * One mutex guards the queue, the list of running jobs and the counts; jobs run and are destroyed
- * without it. Threads are detached, start when a job could run and none is idle, and leave when
- * idle. Only a thread that ends a job can unblock that job's group, and it looks at the queue next.
+ * One mutex guards the queues, the list of running jobs and the counts; jobs run and are destroyed
+ * without it. A group admits a few jobs to the ready queue, and the end of one admits the next.
+ * Threads are detached, start when a job is ready and none is idle, and leave when idle.
  */
 
 #include "daemon/binary/loader.h"
@@ -10,6 +10,7 @@
 
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/map.h"
 
 #define THREADS_MAX 128
 #define THREADS_PER_GROUP 4
@@ -17,12 +18,23 @@
 #define IDLE_NS (5 * NS_PER_SECOND)
 #define STOP_NS (2 * NS_PER_SECOND)
 
+struct queue {
+    struct loader_job *first;
+    struct loader_job *last;
+};
+
+/* It exists while it has jobs. */
+struct group {
+    unsigned admitted;
+    struct queue waiting;
+};
+
 struct loader {
     pthread_mutex_t lock;
     pthread_cond_t work;
     pthread_cond_t progress;
-    struct loader_job *queue;
-    struct loader_job **queue_end;
+    struct map groups;
+    struct queue ready;
     struct loader_job *running;
     unsigned queued;
     unsigned threads;
@@ -39,7 +51,6 @@ int loader_new(struct loader **out) {
     pthread_mutex_init(&loader->lock, NULL);
     pthread_cond_init(&loader->work, NULL);
     pthread_cond_init(&loader->progress, NULL);
-    loader->queue_end = &loader->queue;
     *out = loader;
     return 0;
 }
@@ -50,30 +61,41 @@ static bool wait_until(struct loader *loader, pthread_cond_t *condition, uint64_
     return pthread_cond_clockwait(condition, &loader->lock, CLOCK_MONOTONIC, &deadline) == 0;
 }
 
-static bool group_has_room(const struct loader *loader, uint64_t group) {
-    unsigned count = 0;
+static void queue_push(struct queue *queue, struct loader_job *job) {
+    job->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = job;
+    queue->last = job;
+}
 
-    for (const struct loader_job *job = loader->running; job; job = job->next)
-        count += job->group == group;
-    return count < THREADS_PER_GROUP;
+static struct loader_job *queue_pop(struct queue *queue) {
+    struct loader_job *job = queue->first;
+
+    if (job)
+        queue->first = job->next;
+    return job;
 }
 
 static struct loader_job *take_job(struct loader *loader) {
-    for (struct loader_job **link = &loader->queue; *link; link = &(*link)->next) {
-        struct loader_job *job = *link;
+    struct loader_job *job = queue_pop(&loader->ready);
 
-        if (!group_has_room(loader, job->group))
-            continue;
-        *link = job->next;
-        if (!job->next)
-            loader->queue_end = link;
-        loader->queued--;
-        job->started_ns = clock_now_ns(CLOCK_MONOTONIC);
-        job->next = loader->running;
-        loader->running = job;
-        return job;
-    }
-    return NULL;
+    if (!job)
+        return NULL;
+    loader->queued--;
+    job->started_ns = clock_now_ns(CLOCK_MONOTONIC);
+    job->next = loader->running;
+    loader->running = job;
+    return job;
+}
+
+/* The calling thread looks at the ready queue next, so nobody needs waking. */
+static void admit_next(struct loader *loader, uint64_t id) {
+    struct group *group = map_get(&loader->groups, id);
+    struct loader_job *job = queue_pop(&group->waiting);
+
+    if (job)
+        queue_push(&loader->ready, job);
+    else if (--group->admitted == 0)
+        free(map_remove(&loader->groups, id));
 }
 
 /* Called and returns with the lock held. */
@@ -86,6 +108,7 @@ static void run_job(struct loader *loader, struct loader_job *job) {
     while (*link != job)
         link = &(*link)->next;
     *link = job->next;
+    admit_next(loader, job->group);
     job->finished = true;
     if (job->awaited) {
         pthread_cond_broadcast(&loader->progress);
@@ -143,23 +166,43 @@ static int start_thread(struct loader *loader) {
     return r;
 }
 
-static int enqueue(struct loader *loader, struct loader_job *job) {
-    if (loader->stopping)
-        return -ESHUTDOWN;
-    if (loader->queued >= QUEUED_MAX)
-        return -ENOBUFS;
+static int find_thread(struct loader *loader) {
+    int r = 0;
+
     if (loader->idle > loader->wakeups) {
         loader->wakeups++;
         pthread_cond_signal(&loader->work);
-    } else if (loader->threads < THREADS_MAX && group_has_room(loader, job->group)) {
-        int r = start_thread(loader);
-
-        if (r < 0 && !loader->threads)
-            return r;
+    } else if (loader->threads < THREADS_MAX) {
+        r = start_thread(loader);
     }
-    job->next = NULL;
-    *loader->queue_end = job;
-    loader->queue_end = &job->next;
+    return loader->threads ? 0 : r;
+}
+
+static int enqueue(struct loader *loader, struct loader_job *job) {
+    struct group *group = map_get(&loader->groups, job->group);
+    int r;
+
+    if (loader->stopping)
+        return -ESHUTDOWN;
+    if (group && group->admitted == THREADS_PER_GROUP) {
+        if (loader->queued >= QUEUED_MAX)
+            return -ENOBUFS;
+        queue_push(&group->waiting, job);
+        loader->queued++;
+        return 0;
+    }
+    r = find_thread(loader);
+    if (r < 0)
+        return r;
+    if (!group) {
+        group = calloc(1, sizeof(*group));
+        if (!group || map_put(&loader->groups, job->group, group) < 0) {
+            free(group);
+            return -ENOMEM;
+        }
+    }
+    group->admitted++;
+    queue_push(&loader->ready, job);
     loader->queued++;
     return 0;
 }
@@ -218,7 +261,7 @@ bool loader_is_stopping(struct loader *loader) {
 
 bool loader_free(struct loader *loader) {
     uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + STOP_NS;
-    struct loader_job *queue;
+    struct queue abandoned;
     bool ended;
 
     if (!loader)
@@ -229,16 +272,19 @@ bool loader_free(struct loader *loader) {
     while (loader->threads && wait_until(loader, &loader->progress, deadline_ns))
         ;
     ended = !loader->threads;
-    queue = TAKE_PTR(loader->queue);
+    abandoned = loader->ready;
+    loader->ready.first = NULL;
+    MAP_FOREACH (entry, &loader->groups)
+        for (struct loader_job *job; (job = queue_pop(&((struct group *)entry->value)->waiting));)
+            queue_push(&abandoned, job);
     pthread_mutex_unlock(&loader->lock);
 
-    while (queue) {
-        struct loader_job *job = queue;
-
-        queue = job->next;
+    for (struct loader_job *job; (job = queue_pop(&abandoned));)
         job->destroy(job);
-    }
     if (ended) {
+        MAP_FOREACH (entry, &loader->groups)
+            free(entry->value);
+        map_release(&loader->groups);
         pthread_cond_destroy(&loader->work);
         pthread_cond_destroy(&loader->progress);
         pthread_mutex_destroy(&loader->lock);

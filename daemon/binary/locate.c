@@ -16,7 +16,16 @@
 #define CHANGE_SLACK_NS (2 * NS_PER_MS)
 #define BCACHEFS_MAGIC 0xca451a4e
 
+/* How a candidate was reached. */
+enum route {
+    ROUTE_PROCESS,   /* the process still has it mapped */
+    ROUTE_FAMILY,    /* through its root, or an ancestor's */
+    ROUTE_NEIGHBOUR, /* through any other root */
+};
+
 struct search {
+    struct binaries *binaries;
+    enum route route;
     const struct binary_mapping *mapping;
     bool overwritten;
     int refusal; /* the errno that says most about a failure */
@@ -38,8 +47,8 @@ uint64_t file_changed_ns(const struct stat *status) {
     return change_ns - boot_ns;
 }
 
-static bool is_mapped_inode(const struct binary_mapping *mapping, int path_fd,
-                            const struct stat *status) {
+static bool may_be_mapped_inode(const struct binary_mapping *mapping, int path_fd,
+                                const struct stat *status) {
     struct statfs filesystem;
 
     if (status->st_dev == mapping->device && status->st_ino == mapping->inode)
@@ -72,22 +81,45 @@ static bool is_mapped_generation(const struct binary_mapping *mapping, int fd) {
     return (uint32_t)generation == (uint32_t)mapping->inode_generation;
 }
 
+/*
+ * Where devices cannot be compared, a user could map a file of their own with another's path and
+ * inode number. Such a match must never show them code that they could not read.
+ */
+static bool inode_alone_suffices(const struct search *search, int root_fd, int fd,
+                                 const struct stat *status) {
+    const struct binary_mapping *mapping = search->mapping;
+    struct memo pairing = {.key = memo_key_of("mount", file_mount_id(fd), mapping->device, 0),
+                           .seen_ns = monotonic_ns()};
+    bool is_own = mapping->uid == 0 || mapping->uid == status->st_uid;
+
+    if (search->route == ROUTE_NEIGHBOUR &&
+        !memos_find(&search->binaries->memos, pairing.key, &pairing))
+        return false;
+    if (!is_own && !(search->route == ROUTE_PROCESS ? status->st_mode & (S_IRGRP | S_IROTH)
+                                                    : root_file_is_public(root_fd, fd)))
+        return false;
+    memos_put(&search->binaries->memos, &pairing);
+    return true;
+}
+
 /* Takes `candidate` over: an O_PATH descriptor or a negative errno. */
-static int try_candidate(struct search *search, int candidate, bool is_still_mapped) {
+static int try_candidate(struct search *search, int root_fd, int candidate) {
     const struct binary_mapping *mapping = search->mapping;
     AUTO_CLOSE int path_fd = candidate, fd = -1;
     struct stat status;
 
     if (path_fd == -EACCES || path_fd == -EPERM)
         search->refusal = path_fd;
-    if (path_fd < 0 || fstat(path_fd, &status) < 0 || !is_mapped_inode(mapping, path_fd, &status))
+    if (path_fd < 0 || fstat(path_fd, &status) < 0 ||
+        !may_be_mapped_inode(mapping, path_fd, &status))
         return -ENOENT;
     fd = file_reopen_regular(path_fd);
     if (fd < 0)
         return search->refusal = fd;
-    if (!is_mapped_generation(mapping, fd))
+    if (!is_mapped_generation(mapping, fd) ||
+        (status.st_dev != mapping->device && !inode_alone_suffices(search, root_fd, fd, &status)))
         return -ENOENT;
-    if (!is_still_mapped && mapping->mapped_ns &&
+    if (search->route != ROUTE_PROCESS && mapping->mapped_ns &&
         file_changed_ns(&status) > mapping->mapped_ns + CHANGE_SLACK_NS) {
         search->overwritten = true;
         return -ESTALE;
@@ -101,7 +133,7 @@ static int try_root(struct search *search, int root) {
 
     if (root_fd < 0)
         return root_fd;
-    return try_candidate(search, root_resolve(root_fd, search->mapping->path), false);
+    return try_candidate(search, root_fd, root_resolve(root_fd, search->mapping->path));
 }
 
 /* A later mprotect() splits a mapping, which changes its name in map_files. */
@@ -119,7 +151,7 @@ static int try_all_map_files(struct search *search) {
 
         if (start < search->mapping->start || start >= search->mapping->end)
             continue;
-        found = try_candidate(search, openat(path_fd, entry->d_name, O_PATH | O_CLOEXEC), true);
+        found = try_candidate(search, -1, openat(path_fd, entry->d_name, O_PATH | O_CLOEXEC));
         if (found >= 0)
             return found;
     }
@@ -132,30 +164,34 @@ static int try_process(struct search *search) {
     int fd;
 
     snprintf(name, sizeof(name), "map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
-    fd = try_candidate(search, process_open_link(mapping->pid, name), true);
+    fd = try_candidate(search, -1, process_open_link(mapping->pid, name));
     if (fd < 0)
-        fd = try_candidate(search, process_open_link(mapping->pid, "exe"), true);
+        fd = try_candidate(search, -1, process_open_link(mapping->pid, "exe"));
     return fd < 0 ? try_all_map_files(search) : fd;
 }
 
 int locate_mapped_file(struct binaries *binaries, const struct binary_mapping *mapping,
                        uint64_t *root_id, struct error *error) {
-    struct search search = {.mapping = mapping};
+    struct search search = {.binaries = binaries, .route = ROUTE_PROCESS, .mapping = mapping};
     struct roots *roots = &binaries->roots;
     uint64_t ids[ROOTS_MAX + 1];
     AUTO_CLOSE int root_fd = roots_open_of_process(roots, mapping->pid, root_id);
     int fd = root_fd == -ENOENT || root_fd == -ESRCH ? root_fd : try_process(&search);
 
+    search.route = ROUTE_FAMILY;
     if (fd < 0)
         fd = try_root(&search, TAKE_FD(root_fd));
     /* The process may have exited, but a parent or a neighbour still sees the same files. */
     for (size_t i = 0; fd < 0 && i < BINARY_RELATIVES; i++)
         fd = try_root(&search, roots_open_of_process(roots, mapping->relatives[i], root_id));
-    for (size_t i = 0, count = fd < 0 ? roots_list(roots, ids) : 0; fd < 0 && i < count; i++)
-        fd = try_root(&search, roots_open(roots, *root_id = ids[i]));
     /* A parent that mapped it before the fork reaches it even when it has no name. */
     for (size_t i = 0; fd < 0 && i < BINARY_RELATIVES && mapping->relatives[i]; i++)
-        fd = try_candidate(&search, process_open_link(mapping->relatives[i], "exe"), false);
+        fd = try_candidate(&search, -1, process_open_link(mapping->relatives[i], "exe"));
+    for (size_t i = 0, count = fd < 0 ? roots_list(roots, ids) : 0; fd < 0 && i < count; i++) {
+        *root_id = ids[i];
+        search.route = ids[i] == ROOT_OWN ? ROUTE_FAMILY : ROUTE_NEIGHBOUR;
+        fd = try_root(&search, roots_open(roots, ids[i]));
+    }
 
     if (fd >= 0)
         return fd;

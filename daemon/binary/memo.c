@@ -15,6 +15,17 @@ struct digest file_stamp(const struct stat *status) {
     return digester_finish(&digester);
 }
 
+uint64_t memo_key_of(const char *purpose, uint64_t a, uint64_t b, uint64_t c) {
+    const uint64_t fields[] = {a, b, c};
+    struct digester digester;
+    struct digest digest;
+
+    digester_start(&digester, purpose);
+    digester_add(&digester, fields, sizeof(fields));
+    digest = digester_finish(&digester);
+    return digest_key(&digest);
+}
+
 bool memos_find(struct memos *memos, uint64_t key, struct memo *memo) {
     const struct memo *set = memos->sets[key % MEMO_SETS];
 

@@ -26,6 +26,8 @@ struct memos {
 /* A digest of the device, inode, owner, size and times of change. */
 struct digest file_stamp(const struct stat *status);
 
-/* Keys are hashes of either a stamp or what the kernel says of a mapping. */
+/* A FUSE server chooses its inode numbers, so it must not be able to aim at a key. */
+uint64_t memo_key_of(const char *purpose, uint64_t a, uint64_t b, uint64_t c);
+
 bool memos_find(struct memos *memos, uint64_t key, struct memo *memo);
 void memos_put(struct memos *memos, const struct memo *memo);

@@ -21,7 +21,7 @@ void problems_release(struct problems *problems) {
     pthread_mutex_destroy(&problems->lock);
 }
 
-void problems_clear(struct problems *problems, const char *path, uid_t uid) {
+static void problems_clear(struct problems *problems, const char *path, uid_t uid) {
     LOCK_SCOPE(&problems->lock);
     for (struct problem *item = problems->items; item < problems->items + PROBLEMS_MAX; item++)
         if (item->path && item->uid == uid && strcmp(item->path, path) == 0)

@@ -1,6 +1,7 @@
 #pragma once
 
-/* Why files have no names, for the status. It keeps the latest few. Thread-safe. */
+/* Why files have no names, for the status. It keeps the latest few, since history
+ * still holds their samples. Thread-safe. */
 
 #include "daemon/binary/binaries.h"
 
@@ -23,7 +24,6 @@ void problems_init(struct problems *problems);
 void problems_release(struct problems *problems);
 /* `uid` is that of the process that mapped `path`. */
 void problems_add(struct problems *problems, const char *path, uid_t uid, const char *reason);
-void problems_clear(struct problems *problems, const char *path, uid_t uid);
 /* Copies the latest reason that the viewer may see, if there is one. */
 bool problems_find(struct problems *problems, const char *path, const struct binary_viewer *viewer,
                    struct error *reason);

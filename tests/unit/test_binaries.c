@@ -177,7 +177,7 @@ static void test_perf_map_lines(void **state) {
     assert_string_equal(name_at(&table, SYMBOL_CODE, UINT64_MAX), "-");
 }
 
-static void write_image_table(unsigned slide, struct buffer *table) {
+static uint64_t write_image_table(unsigned slide, struct buffer *table) {
     CLEANUP(kallsyms_release) struct kallsyms kallsyms = {0};
     AUTO_CLOSE int fd = memfd_create("kallsyms", MFD_CLOEXEC);
     struct kallsyms_group group;
@@ -191,13 +191,13 @@ static void write_image_table(unsigned slide, struct buffer *table) {
     assert_int_equal(kallsyms_read(fd, &kallsyms), 0);
     assert_true(kallsyms_find_group(&kallsyms, "", &group));
     assert_int_equal(kallsyms_write_table(&group, kallsyms_address(&group, "_text"), table), 0);
+    return kallsyms_hash(&group, kallsyms_address(&group, "_text"));
 }
 
 static void test_kernel_table_is_the_same_for_every_boot(void **state) {
     CLEANUP(buffer_release) struct buffer one = {0}, other = {0};
 
-    write_image_table(0x81, &one);
-    write_image_table(0x9c, &other);
+    assert_int_equal(write_image_table(0x81, &one), write_image_table(0x9c, &other));
     assert_int_equal(one.size, other.size);
     assert_memory_equal(one.bytes, other.bytes, one.size);
     assert_string_equal(name_at(&one, SYMBOL_CODE, 0x1ff), "_raw_spin_lock");

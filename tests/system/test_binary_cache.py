@@ -1,0 +1,182 @@
+"""The binary cache, and what bad files, dead readers and bad disks cost."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness import ALICE, BOB, Daemon, Programs, wait_for
+from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, copy_of,
+                      in_mount_namespace, problems, readers_of, spinner, symbols_of, tool,
+                      wait_until_stopped)
+
+
+def cached(daemon, kind):
+    return list(daemon.state_dir.rglob(f"*.{kind}"))
+
+
+def code_of(daemon, pid, name):
+    return [(item["address"], item["text"], item["line"])
+            for item in daemon.json("annotate", "-p", pid, name)["instructions"]]
+
+
+def test_names_and_code_outlive_the_binary_and_the_daemon(start_daemon, programs, open_path):
+    daemon = start_daemon("-F", 997)
+    path = copy_of(programs, "first", open_path)
+    pid = daemon.scope.run(path, *SPIN).pid
+    code = code_of(daemon, pid, "first")
+    daemon.stop()
+    shutil.copyfile(spinner(programs, "second", "-O0"), path)
+
+    # Damaged tables are made again from the code.
+    for table in cached(daemon, "symbols") + cached(daemon, "facts") + cached(daemon, "rows"):
+        table.write_bytes(table.read_bytes()[:20])
+    daemon.start()
+    assert_named(symbols_of(daemon, pid), "first")
+    assert code_of(daemon, pid, "first") == code
+    daemon.stop()
+
+    for copy in cached(daemon, "code"):
+        copy.unlink()
+    daemon.start()
+    assert_named(symbols_of(daemon, pid), "first")
+    result = daemon.profctl("annotate", "-p", pid, "first")
+    assert "evicted" in result.stdout + result.stderr
+
+    # The same content, back under its name, serves again.
+    shutil.copyfile(spinner(programs, "first"), path)
+    assert code_of(daemon, pid, "first") == code
+
+
+def test_copies_of_a_file_share_their_tables(daemon, programs, open_path):
+    original = spinner(programs, "twin")
+    for number in range(3):
+        pid = daemon.scope.run(shutil.copy(original, open_path / f"copy-{number}"), *SPIN).pid
+        assert_named(symbols_of(daemon, pid), "twin")
+    content = original.read_bytes()
+    assert sum(copy.read_bytes() == content for copy in cached(daemon, "code")) == 1
+
+
+def test_container_filesystem_unmounts(daemon, programs, open_path):
+    child = daemon.scope.start(*in_mount_namespace(f"""
+        mount -t tmpfs none {open_path}; cd {open_path}
+        objcopy --only-keep-debug {spinner(programs, "contained")} app.debug
+        objcopy --strip-all --add-gnu-debuglink=app.debug {spinner(programs, "contained")} app
+        ./app spin {SPIN_MS}; cd /; kill -STOP $$; umount {open_path}"""))
+    wait_until_stopped(child.pid)
+    lines = [item["line"] for item in
+             daemon.json("annotate", "--tree", child.pid, "contained")["instructions"]]
+    assert lines and all(lines)
+    child.kill(signal.SIGCONT)
+    child.wait()
+    assert symbols_of(daemon, child.pid)["contained"] >= ENOUGH
+
+
+def overwrite_section(path, name, byte):
+    offset, size = re.search(rf" {re.escape(name)} +\w+ +\w+ (\w+) (\w+)",
+                             tool("readelf", "-SW", path)).groups()
+    with open(path, "r+b") as file:
+        file.seek(int(offset, 16))
+        file.write(bytes([byte]) * int(size, 16))
+
+
+def cut_after_segments(path):
+    loads = re.findall(r"LOAD +(\w+) \w+ \w+ (\w+)", tool("readelf", "-lW", path))
+    os.truncate(path, max(int(offset, 16) + int(size, 16) for offset, size in loads))
+
+
+def misplace_section_headers(path):
+    with open(path, "r+b") as file:
+        file.seek(0x28)
+        file.write(struct.pack("Q", 1 << 60))
+
+
+@pytest.mark.parametrize("damage", [cut_after_segments, misplace_section_headers])
+def test_corrupt_elf_costs_only_its_names(daemon, programs, open_path, damage):
+    path = copy_of(programs, "first", open_path)
+    damage(path)
+    pid = daemon.scope.run(path, *SPIN, "exec", spinner(programs, "second"), *SPIN, uid=ALICE).pid
+    counts = symbols_of(daemon, pid)
+    assert_unnamed(counts, "first")
+    assert counts["second"] >= ENOUGH and sum(counts.values()) - counts["second"] >= ENOUGH
+    assert problems(daemon, uid=ALICE)[str(path)] in daemon.profctl("status").stdout
+    assert str(path) not in problems(daemon, uid=BOB)
+
+
+@pytest.mark.parametrize("section", [".debug_info", ".debug_line", ".debug_abbrev"])
+def test_corrupt_dwarf_costs_only_lines(daemon, programs, open_path, section):
+    path = copy_of(programs, "first", open_path)
+    overwrite_section(path, section, 0xfe)
+    pid = daemon.scope.run(path, *SPIN).pid
+    assert_named(symbols_of(daemon, pid), "first")
+    instructions = daemon.json("annotate", "-p", pid, "first")["instructions"]
+    assert sum(item["samples"] for item in instructions) >= ENOUGH
+    assert not any(item.get("line") for item in instructions)
+    assert problems(daemon)[str(path)].startswith("corrupt ")
+
+
+def test_killing_a_warm_reader(daemon, programs):
+    pid = daemon.scope.run(spinner(programs, "first"), *SPIN).pid
+    code = code_of(daemon, pid, "first")
+    readers = readers_of(daemon)
+    assert readers
+    for reader in readers:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(reader, signal.SIGKILL)
+    assert code_of(daemon, pid, "first") == code
+
+
+# Each line of `deaths` ends one reader.
+DYING_READER = """#!/bin/sh
+if [ -s {0}/deaths ]; then sed -i 1d {0}/deaths; kill -KILL $$; fi
+exec {0}/real-reader "$@"
+"""
+
+
+@pytest.mark.threaded
+def test_reader_killed_while_loading(programs, needs_bpf, open_path):
+    mortal = Programs(open_path)
+    (open_path / "profd-reader").rename(open_path / "real-reader")
+    (open_path / "profd-reader").write_text(DYING_READER.format(open_path))
+    (open_path / "profd-reader").chmod(0o755)
+    deaths = open_path / "deaths"
+    with Daemon(mortal, "-F", 997) as daemon:
+        deaths.write_text("\n")
+        child = daemon.scope.run(spinner(programs, "first"), *SPIN)
+        assert_named(symbols_of(daemon, child.pid), "first")
+        assert daemon.call("Status")["binaries"]["reader_failures"] >= 1
+
+        deaths.write_text("\n" * 1000)
+        path = spinner(programs, "second")
+        child = daemon.scope.run(path, "spin", 5 * SPIN_MS)
+        report = daemon.json("report", "-p", child.pid)
+        assert report["lost"] == 0
+        assert report["samples"] == pytest.approx(child.cpu_seconds * 997, rel=0.2)
+        assert "reader" in problems(daemon)[str(path)]
+
+        # The code was kept, so even these samples get their names once a reader lives.
+        deaths.write_text("")
+        assert_named(symbols_of(daemon, child.pid), "second")
+
+
+def test_cache_on_a_full_disk(start_daemon, programs, open_path):
+    (open_path / "cache").mkdir()
+    mount = f"mount -t tmpfs -o size=32m none {open_path}/cache"
+    fill = f"cat /dev/zero >{open_path}/cache/filler || true"
+    daemon = start_daemon("-F", 997, state_dir=open_path,
+                          wrapper=(*in_mount_namespace(f'{mount}; {fill}; exec "$@"'), "sh"))
+    pid = daemon.scope.run(spinner(programs, "first"), *SPIN).pid
+    assert_named(symbols_of(daemon, pid), "first")
+    assert code_of(daemon, pid, "first")
+    assert "No space left" in daemon.call("Status")["binaries"]["cache_error"]
+
+    cache = Path(f"/proc/{daemon.pid}/root{open_path}/cache")
+    (cache / "filler").unlink()
+    wait_for(lambda: "cache_error" not in daemon.call("Status")["binaries"], "the recovery")
+    wait_for(lambda: any(b"\0first\0" in table.read_bytes() for table in cache.glob("*.symbols")),
+             "the names to reach the disk")
