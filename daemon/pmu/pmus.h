@@ -13,7 +13,7 @@
 struct pmus;
 
 /* Reads nothing yet. `sysfs` is the mount point, usually /sys. */
-int pmus_new(const char *sysfs, struct pmus **pmus);
+int pmus_new(const char *sysfs, struct pmus **out);
 void pmus_free(struct pmus *pmus);
 DEFINE_CLEANUP(struct pmus *, pmus_free)
 

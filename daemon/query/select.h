@@ -48,7 +48,7 @@ struct selection_totals {
  * collected nor in the span is -EINVAL, with the valid ones listed.
  */
 int query_select(struct query *query, const struct filter *filter,
-                 const struct select_options *options, struct selection *selection);
+                 const struct select_options *options, struct selection *out);
 void selection_release(struct selection *selection);
 
 void selection_totals_add(struct selection_totals *totals, const struct table *table,

@@ -42,7 +42,7 @@ struct shard_totals {
     uint64_t failed;    /* samples of any kind lost for lack of memory; also in lost:EVENT */
 };
 
-int shard_new(const struct shard_config *config, struct shard **shard);
+int shard_new(const struct shard_config *config, struct shard **out);
 /* Discards what was not flushed. */
 void shard_free(struct shard *shard);
 DEFINE_CLEANUP(struct shard *, shard_free)

@@ -118,7 +118,8 @@ static void run_workers(struct machine *machine, uint32_t count) {
                                   .userdata = &machine->services,
                                   .recording = true};
 
-    check(cpus ? 0 : -ENOMEM, "workers");
+    if (!cpus)
+        abort();
     for (uint32_t i = 0; i < count; i++) {
         cpus[i] = (struct cpu){.machine = machine, .number = i};
         check(shard_new(&config, &cpus[i].shard), "shard");
