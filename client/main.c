@@ -1,4 +1,5 @@
 #include <locale.h>
+#include <malloc.h>
 #include <string.h>
 
 #include "client/command_line.h"
@@ -72,6 +73,9 @@ int main(int argc, char **argv) {
 
     /* Only for the widths of characters: numbers must read the same everywhere. */
     setlocale(LC_CTYPE, "");
+
+    /* A large reply is freed all at once, and glibc would merge its small blocks twice over. */
+    mallopt(M_MXFAST, 0);
 
     r = run(&client, argv + (argc > 0));
     client_disconnect(&client);

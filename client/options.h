@@ -25,8 +25,8 @@ enum option_type {
     OPTION_USERS,   /* uids and user names; stores uids */
 };
 
-/* A table ends with a zeroed row. */
-struct option_spec {
+/* A table ends with a zeroed row. The members are in the order in which a row reads best. */
+struct option_spec {      /* NOLINT(clang-analyzer-optin.performance.Padding) */
     const char *name;     /* without the dashes */
     char letter;          /* or 0 */
     const char *argument; /* its name in the help; NULL if the option takes none */

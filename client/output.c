@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
-#include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/wait.h>
@@ -88,28 +87,44 @@ int output_finish(struct output *output) {
     return 0;
 }
 
+void output_append_formatted(struct buffer *out, const char *format, va_list arguments) {
+    AUTO_FREE char *long_text = NULL;
+    char text[256];
+    va_list again;
+    int size;
+
+    va_copy(again, arguments);
+    size = vsnprintf(text, sizeof(text), format, arguments);
+    if (size >= (int)sizeof(text) && (long_text = malloc(size + 1)))
+        vsnprintf(long_text, size + 1, format, again);
+    va_end(again);
+    if (size >= 0)
+        text_append_printable(out, long_text ? long_text : text);
+}
+
 PRINTF_LIKE(2, 0) static void write_printable(FILE *file, const char *format, va_list arguments) {
     CLEANUP(buffer_release) struct buffer printable = {0};
-    AUTO_FREE char *text = NULL;
 
-    if (vasprintf(&text, format, arguments) < 0) {
-        text = NULL;
-        return;
-    }
-    text_append_printable(&printable, text);
+    output_append_formatted(&printable, format, arguments);
     fputs(buffer_text(&printable), file);
+}
+
+static void begin_colour(struct output *output, enum colour colour) {
+    if (output->colour && colour != COLOUR_NONE)
+        fprintf(output->file, "\033[%sm", colour_codes[colour]);
+}
+
+static void end_colour(struct output *output, enum colour colour) {
+    if (output->colour && colour != COLOUR_NONE)
+        fputs("\033[0m", output->file);
 }
 
 PRINTF_LIKE(3, 0)
 static void write_coloured(struct output *output, enum colour colour, const char *format,
                            va_list arguments) {
-    bool coloured = output->colour && colour != COLOUR_NONE;
-
-    if (coloured)
-        fprintf(output->file, "\033[%sm", colour_codes[colour]);
+    begin_colour(output, colour);
     write_printable(output->file, format, arguments);
-    if (coloured)
-        fputs("\033[0m", output->file);
+    end_colour(output, colour);
 }
 
 void output_text(struct output *output, enum colour colour, const char *format, ...) {
@@ -137,6 +152,17 @@ void output_comment(struct output *output, const char *format, ...) {
     write_printable(output->file, format, arguments);
     va_end(arguments);
     output_newline(output);
+}
+
+void output_printable(struct output *output, enum colour colour, const char *text) {
+    begin_colour(output, colour);
+    fputs(text, output->file);
+    end_colour(output, colour);
+}
+
+void output_spaces(struct output *output, size_t count) {
+    while (count--)
+        fputc_unlocked(' ', output->file);
 }
 
 void output_newline(struct output *output) {

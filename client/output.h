@@ -6,6 +6,7 @@
  * output_newline() end a line. Write errors are sticky, and main() reports them.
  */
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <sys/types.h>
 
@@ -43,6 +44,11 @@ PRINTF_LIKE(3, 4) void output_line(struct output *output, enum colour, const cha
 /* A line that starts with "# ". */
 PRINTF_LIKE(2, 3) void output_comment(struct output *output, const char *format, ...);
 void output_newline(struct output *output);
+void output_spaces(struct output *output, size_t count);
+/* output_text() in two steps, to measure the text in between. */
+PRINTF_LIKE(2, 0)
+void output_append_formatted(struct buffer *out, const char *format, va_list arguments);
+void output_printable(struct output *output, enum colour, const char *text);
 /* "profctl: warning: ..." on standard error. */
 PRINTF_LIKE(1, 2) void output_warning(const char *format, ...);
 

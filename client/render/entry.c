@@ -76,9 +76,10 @@ void entry_add_columns(struct grid *grid, const json_object *sort) {
 }
 
 void entry_add_cells(struct grid *grid, const json_object *entry, const json_object *sort) {
-    for (size_t i = 0; i < json_length(sort); i++) {
-        CLEANUP(buffer_release) struct buffer text = {0};
+    CLEANUP(buffer_release) struct buffer text = {0};
 
+    for (size_t i = 0; i < json_length(sort); i++) {
+        buffer_truncate(&text, 0);
         entry_append_key(&text, entry, key_at(sort, i));
         grid_add_cell(grid, COLOUR_NONE, "%s", buffer_text(&text));
     }

@@ -78,6 +78,8 @@ static size_t next_character(const char *text, size_t *cells) {
 size_t display_width(const char *text) {
     size_t width = 0, cells;
 
+    for (; *text && (uint8_t)*text < 0x80; text++)
+        width++;
     while (*text) {
         text += next_character(text, &cells);
         width += cells;

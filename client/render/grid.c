@@ -1,10 +1,8 @@
 #include "client/render/grid.h"
 
-#include <stdarg.h>
+#include <errno.h>
 
 #include "client/render/format.h"
-#include "common/cleanup.h"
-#include "common/text.h"
 
 /* A longer cell pushes its own row out of line, instead of every row off the screen. */
 #define COLUMN_WIDTH_LIMIT 80
@@ -16,20 +14,15 @@ void grid_add_column(struct grid *grid, const char *title, enum grid_align align
 
 void grid_add_cell(struct grid *grid, enum colour colour, const char *format, ...) {
     struct grid_cell cell = {.start = grid->text.size, .colour = colour};
-    AUTO_FREE char *text = NULL;
     struct grid_column *column;
     va_list arguments;
     size_t width;
 
     va_start(arguments, format);
-    if (vasprintf(&text, format, arguments) < 0)
-        text = NULL;
+    output_append_formatted(&grid->text, format, arguments);
     va_end(arguments);
-    if (text) {
-        text_append_printable(&grid->text, text);
-        buffer_append_byte(&grid->text, 0);
-    }
-    if (!text || grid->text.failed || !grid->columns.count || vector_push(&grid->cells, cell) < 0) {
+    buffer_append_byte(&grid->text, 0);
+    if (grid->text.failed || !grid->columns.count || vector_push(&grid->cells, cell) < 0) {
         grid->failed = true;
         return;
     }
@@ -55,18 +48,17 @@ static void print_separated(const struct grid *grid, size_t column, const char *
 static void print_cell(const struct grid *grid, size_t position, const char *text,
                        enum colour colour, struct output *output) {
     const struct grid_column *column = &grid->columns.items[position];
-    int padding = (int)(column->width - MIN(display_width(text), column->width));
+    size_t padding = column->width - MIN(display_width(text), column->width);
     bool last = position + 1 == grid->columns.count;
 
     if (grid->separator) {
         print_separated(grid, position, text, output);
         return;
     }
-    fprintf(output->file, "%*s", (position ? 2 : 0) + (column->align == GRID_RIGHT ? padding : 0),
-            "");
-    output_text(output, colour, "%s", text);
+    output_spaces(output, (position ? 2 : 0) + (column->align == GRID_RIGHT ? padding : 0));
+    output_printable(output, colour, text);
     if (column->align == GRID_LEFT && !last)
-        fprintf(output->file, "%*s", padding, "");
+        output_spaces(output, padding);
 }
 
 int grid_print_heading(const struct grid *grid, struct output *output) {

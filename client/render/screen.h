@@ -44,7 +44,7 @@ void page_release(struct page *page);
 
 struct screen;
 
-int screen_open(struct screen **screen, struct error *error);
+int screen_open(struct screen **out, struct error *error);
 void screen_close(struct screen *screen);
 DEFINE_CLEANUP(struct screen *, screen_close)
 

@@ -14,7 +14,7 @@ struct graphs;
 
 /* `hist` must have kept its nodes, and must outlive the result. 0 or -ENOMEM. */
 int graphs_new(const struct hist *hist, const struct names *names, struct graph_options options,
-               struct graphs **graphs);
+               struct graphs **out);
 void graphs_free(struct graphs *graphs);
 DEFINE_CLEANUP(struct graphs *, graphs_free)
 

@@ -31,7 +31,7 @@ struct keys;
 
 /* With srcline among the keys, this loads the leaves' lines unless `names` has lines already. */
 int keys_new(const struct key_list *list, const struct table *table, struct names *names,
-             struct keys **keys);
+             struct keys **out);
 void keys_free(struct keys *keys);
 DEFINE_CLEANUP(struct keys *, keys_free)
 
@@ -40,15 +40,15 @@ int keys_group_of_row(struct keys *keys, const struct table_row *row, uint32_t *
 size_t keys_group_count(const struct keys *keys);
 
 /* The same in steps, for folds over every frame. */
-int keys_context(struct keys *keys, const struct table_row *row, uint32_t *context);
-int keys_site(struct keys *keys, const struct name_place *place, uint32_t *site);
-int keys_group(struct keys *keys, uint32_t context, uint32_t site, uint32_t *group);
+int keys_context(struct keys *keys, const struct table_row *row, uint32_t *id);
+int keys_site(struct keys *keys, const struct name_place *place, uint32_t *id);
+int keys_group(struct keys *keys, uint32_t context, uint32_t site, uint32_t *id);
 
 /*
- * Sets a member for each key. pid and tid bring "comm" along, and sym brings "kernel", and
- * "inlined" if it is. A value that is not known is null.
+ * Sets a member for each key of a group. pid and tid bring "comm" along, and sym brings "kernel",
+ * and "inlined" if it is. A value that is not known is null.
  */
-void keys_describe(const struct keys *keys, uint32_t group, json_object *entry);
-void keys_describe_context(const struct keys *keys, uint32_t context, json_object *entry);
+void keys_describe(const struct keys *keys, uint32_t id, json_object *entry);
+void keys_describe_context(const struct keys *keys, uint32_t id, json_object *entry);
 /* Appends a string that is equal for equal values, also across selections. */
-void keys_append_identity(const struct keys *keys, uint32_t group, struct buffer *out);
+void keys_append_identity(const struct keys *keys, uint32_t id, struct buffer *out);

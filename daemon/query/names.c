@@ -100,12 +100,22 @@ static uint32_t look_up(struct names *names, const struct table_frame *frame) {
         .kernel = file_is_kernel(identity),
     };
     struct symbol_info found;
+    uint64_t function = 0;
+    uint32_t id, next_id = names->symbols.count;
 
     if (identity->kind == FILE_LABEL) {
         symbol.name = dso;
         symbol.resolved = true;
     } else if (file->handle &&
                symbol_file_lookup(file->handle, table_frame_lookup_offset(frame), &found)) {
+        /* Most frames are in a function that another has named already. */
+        function = hash_pair(frame->file, found.start);
+        HASH_INDEX_FOREACH (probe, &names->function_index, function) {
+            const struct name_symbol *known = names->symbols.items[probe.position];
+
+            if (known->file == frame->file && known->start == found.start)
+                return probe.position;
+        }
         symbol.name = found.name;
         symbol.start = found.start;
         symbol.size = found.size;
@@ -121,7 +131,10 @@ static uint32_t look_up(struct names *names, const struct table_frame *frame) {
         symbol.name = buffer_text(&made_up);
         names->failed |= made_up.failed;
     }
-    return names_add_symbol(names, symbol);
+    id = names_add_symbol(names, symbol);
+    if (function && id == next_id && hash_index_add(&names->function_index, function, id) < 0)
+        names->failed = true;
+    return id;
 }
 
 uint32_t names_of_frame(struct names *names, uint32_t frame) {
@@ -222,6 +235,7 @@ void names_free(struct names *names) {
     vector_release(&names->places);
     hash_index_release(&names->string_index);
     hash_index_release(&names->symbol_index);
+    hash_index_release(&names->function_index);
     free(names->files);
     free(names->frame_symbols);
     free(names->wanted_stacks);

@@ -38,7 +38,7 @@ struct name_place {
 
 /* All three arguments must outlive the result. `filter` may be NULL. Fails through query->error. */
 int names_new(struct query *query, const struct filter *filter, const struct selection *selection,
-              struct names **names);
+              struct names **out);
 void names_free(struct names *names);
 DEFINE_CLEANUP(struct names *, names_free)
 

@@ -31,7 +31,8 @@ struct names {
     VECTOR(char *) strings;
     struct hash_index string_index;
     VECTOR(struct name_symbol *) symbols;
-    struct hash_index symbol_index;
+    struct hash_index symbol_index;   /* by name */
+    struct hash_index function_index; /* by file and start */
 
     struct name_file *files; /* by table file */
     uint32_t *frame_symbols; /* by table frame: the symbol plus one, or 0 */

@@ -91,10 +91,10 @@ def test_long_work_shows_progress_on_a_terminal(programs, tmp_path):
     with socket.socket(socket.AF_UNIX) as silent:
         silent.bind(str(tmp_path / "socket"))
         silent.listen()
-        with Tmux(tmp_path, [programs.profctl, "--socket", tmp_path / "socket", "report"]) as screen:
-            screen.expect(r"Working\.\.\. \d")
+        with Tmux(tmp_path, [programs.profctl, "--socket", tmp_path / "socket", "report"]) as tmux:
+            tmux.expect(r"Working\.\.\. \d")
             silent.close()
-            screen.expect("^exit status 1", without="Working")
+            tmux.expect("^exit status 1", without="Working")
 
 
 def test_a_bad_recording_names_the_cause(profctl, tmp_path):

@@ -146,8 +146,9 @@ def test_text_has_perfs_columns_and_the_header(run):
     assert re.search(r"^# Span: \d{4}-\d\d-\d\d .* to ", text, re.M)
     assert re.search(r"^# Lost: \d+ \(.*%\), truncated: \d+ \(.*%\), unresolved: \d+", text, re.M)
     assert re.search(r"^# Overhead +Samples +Command +Shared Object +Symbol$", text, re.M)
-    assert rows_of(text)[0].split() == [f"{100 * top['self_period'] / report['period']:.2f}%",
-                                        str(top["self_samples"]), "thirds", "thirds", "[.]", "sixty"]
+    assert rows_of(text)[0].split() == [
+        f"{100 * top['self_period'] / report['period']:.2f}%", str(top["self_samples"]), "thirds",
+        "thirds", "[.]", "sixty"]
     assert len(rows_of(text)) == len(report["entries"])
 
 

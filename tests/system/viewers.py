@@ -78,8 +78,8 @@ def on_terminal(command, **environment):
     ours, theirs = pty.openpty()
     inherited = {key: value for key, value in os.environ.items()
                  if key not in ("NO_COLOR", "PAGER", "PROFD_PAGER")}
-    with subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL, stdout=theirs,
-                          stderr=theirs, env={**inherited, "TERM": "xterm", **environment}) as child:
+    with subprocess.Popen(map(str, command), stdin=subprocess.DEVNULL, stdout=theirs, stderr=theirs,
+                          env={**inherited, "TERM": "xterm", **environment}) as child:
         os.close(theirs)
         written = b""
         # The end of a terminal's output is EIO.
