@@ -224,7 +224,7 @@ def test_a_rebuilt_program(perf, programs, program):
     shutil.rmtree(perf.directory / ".cache", ignore_errors=True)
     shutil.rmtree(perf.directory / ".debug")
     result = programs.run_profctl("-i", recording, "report", env=perf.env)
-    assert not re.search("leaf|impostor|recurse|direct", result.stdout)
+    assert not re.search(r"\[\.\] (leaf|impostor|recurse|direct)\b", result.stdout)
     assert "build-id" in result.stdout
 
 

@@ -225,8 +225,8 @@ int sample_record_fill_stack(const struct recording *recording, const struct per
     user.items = kernel.items + room;
     split_callchain(record, &kernel, &user, &is_deferred);
     scratch->saw_deferred |= is_deferred;
-    is_truncated = is_deferred ||
-                   kernel.count + user.count >= (attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH);
+    is_truncated = is_deferred || kernel.count + user.count >=
+                                      (size_t)(attr->sample_max_stack ?: PERF_MAX_STACK_DEPTH);
 
     /* A precise event's address is better than the chain's, which is taken after the skid. */
     if (attr->sample_type & PERF_SAMPLE_IP) {
