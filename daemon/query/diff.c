@@ -4,8 +4,6 @@
 #include "common/comparison.h"
 #include "daemon/query/tally.h"
 
-#define DEFAULT_SORT "dso,sym"
-
 struct sum {
     uint64_t class;
     uint64_t samples;
@@ -94,7 +92,8 @@ static int describe_sums(const struct side *side, json_object *entries) {
 
 static int describe_side(struct query *query, const struct filter *filter, json_object *reply) {
     CLEANUP(side_release) struct side side = {0};
-    int r = tally_open(&side.tally, query, filter, DEFAULT_SORT, 0);
+    int r =
+        tally_open(&side.tally, query, filter, tally_is_of_sleeps(filter) ? "comm" : "dso,sym", 0);
 
     if (r < 0)
         return r;

@@ -11,10 +11,14 @@ static enum lock_type type_of_class(uint64_t class) {
     return (class - 1) % LOCK_TYPE_COUNT;
 }
 
+bool tally_is_of_sleeps(const struct filter *filter) {
+    return strcmp(filter->event, "off-cpu") == 0 || strcmp(filter->event, "run-queue") == 0;
+}
+
 int tally_open(struct tally *tally, struct query *query, const struct filter *filter,
                const char *default_sort, uint64_t step_ns) {
     bool locks = strcmp(filter->event, "lock") == 0;
-    bool waits = locks || !strcmp(filter->event, "off-cpu") || !strcmp(filter->event, "run-queue");
+    bool waits = locks || tally_is_of_sleeps(filter);
     struct select_options options = {.step_ns = step_ns};
     int r = key_list_parse(json_get(query->parameters, "sort"), default_sort, &tally->key_list,
                            &query->error);

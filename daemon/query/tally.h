@@ -20,6 +20,9 @@ struct tally {
     uint32_t lock_types;
 };
 
+/* Whether the event is time off the CPU, whose leaf is always the scheduler. */
+bool tally_is_of_sleeps(const struct filter *filter);
+
 /* Reads the parameters `sort` and `types`, and selects. Release the tally whatever the result. */
 int tally_open(struct tally *tally, struct query *query, const struct filter *filter,
                const char *default_sort, uint64_t step_ns);

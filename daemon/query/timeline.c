@@ -65,9 +65,7 @@ static int choose_step(struct query *query, const struct filter *filter, uint64_
 /* A step that cuts through stored ticks would show their samples as spikes. */
 static int select_steps(struct timeline *timeline, struct query *query, const struct filter *filter,
                         uint64_t wanted_ns) {
-    const char *sort = strcmp(filter->event, "off-cpu") && strcmp(filter->event, "run-queue")
-                           ? "comm,sym"
-                           : "comm";
+    const char *sort = tally_is_of_sleeps(filter) ? "comm" : "comm,sym";
 
     for (uint64_t tick_ns = NS_PER_SECOND;;) {
         timeline->step_ns = ALIGN_UP(wanted_ns, tick_ns);

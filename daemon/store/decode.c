@@ -273,9 +273,11 @@ static void decode_row(struct decoder *decoder, uint32_t stack) {
     }
     row.cpu_ns = get_change(decoder, SECTION_ROW_CPU_TIMES, row.count * units->cpu_ns);
 
-    struct table_row *last = table->rows.count ? &table->rows.items[table->rows.count - 1] : NULL;
+    size_t count = table->rows.count;
 
-    if (last && memcmp(&last->key, &row.key, sizeof(row.key)) == 0) {
+    if (count && memcmp(&table->rows.items[count - 1].key, &row.key, sizeof(row.key)) == 0) {
+        struct table_row *last = &table->rows.items[count - 1];
+
         last->count += row.count;
         last->weight += row.weight;
         last->cpu_ns += row.cpu_ns;

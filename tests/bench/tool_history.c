@@ -117,7 +117,7 @@ static void add_window(struct replay *replay, struct history *history, unsigned 
           "window");
     vector_release(&view.rows);
     replay->now_ns += WINDOW_SECONDS * NS_PER_SECOND;
-    check(table_cover(window, window->start_ns, replay->now_ns), "window");
+    check(table_cover(window, view.start_ns, replay->now_ns), "window");
     table_seal(window);
     check(history_add(history, window), "window");
 }

@@ -121,7 +121,8 @@ def test_the_timeline_adds_up_and_names_each_step(daemon, phases):
 
     def samples(symbol, late):
         return sum(entry["samples"] for step in steps for entry in step["entries"]
-                   if entry["symbol"] == symbol and (step["since"] >= phases.middle * SECOND) == late)
+                   if entry["symbol"] == symbol
+                   and (step["since"] >= phases.middle * SECOND) == late)
     assert samples("tuned", late=False) > samples("untouched", late=False)
     assert samples("tuned", late=True) < samples("untouched", late=True)
     text = daemon.profctl("timeline", *span).stdout

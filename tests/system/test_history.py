@@ -30,7 +30,7 @@ def history(daemon, **options):
 
 
 def sql(daemon, statement):
-    with closing(sqlite3.connect(daemon.state_dir / "history.db", timeout=60)) as database, database:
+    with closing(sqlite3.connect(daemon.state_dir / "history.db", 60)) as database, database:
         return database.execute(statement).fetchall()
 
 
@@ -283,6 +283,7 @@ def test_the_store_opens_after_each_of_100_kills(start_daemon, programs):
     assert history(daemon)["problems"] == []
 
 
+@pytest.mark.unsanitized
 def test_a_kill_loses_at_most_15_seconds(long_lived):
     # Any earlier, and a daemon that saved nothing would pass.
     time.sleep(max(0, long_lived.started + 16 - time.time()))

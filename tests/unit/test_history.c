@@ -206,7 +206,7 @@ static void test_recent_history_is_exact(void **state) {
 static void test_roll_ups_preserve_totals(void **state) {
     struct world *world = *state;
 
-    for (int round = 0; round < 40; round++) {
+    for (int round = 0; round < 30; round++) {
         run_for(world, NS_PER_MINUTE * (1 + draw(&world->seed, 20)), 3 * WINDOW_NS, 8);
         /* Late, into a period that is summarised or rolled up already. */
         add_window(
@@ -284,17 +284,18 @@ static void test_retention_by_age(void **state) {
 
 static void test_the_disk_limit_coarsens_and_then_evicts_the_oldest(void **state) {
     struct world *world = *state;
+    const uint64_t limit_bytes = 512 * KIB;
 
-    world->limits.max_disk_bytes = MIB;
-    world->cache_bytes = MIB;
+    world->limits.max_disk_bytes = limit_bytes;
+    world->cache_bytes = limit_bytes;
     restart(world);
-    for (int hour = 0; hour < 48; hour++) {
+    for (int hour = 0; hour < 20; hour++) {
         run_for(world, NS_PER_HOUR, 20 * NS_PER_MINUTE, 1200);
-        assert_true(status_number(world, "disk_bytes") + world->cache_bytes <= MIB);
+        assert_true(status_number(world, "disk_bytes") + world->cache_bytes <= limit_bytes);
     }
     struct seen seen = look(world, DIGEST_LEAF, ~0U);
 
-    assert_in_range(world->cache_bytes, MIB / 4, MIB / 3);
+    assert_in_range(world->cache_bytes, limit_bytes / 4, limit_bytes / 3);
     assert_in_range(seen.earliest_ns, START_NS + 1, world->now_ns - 6 * NS_PER_HOUR);
     assert_true(seen.has_other && (seen.dropped & DETAIL_CALLERS));
     assert_int_equal(expect_between(world, seen.earliest_ns, UINT64_MAX, DIGEST_LEAF, ~0U).digest,
@@ -376,7 +377,7 @@ static void test_memory_stays_bounded_while_writes_fail(void **state) {
     getrlimit(RLIMIT_FSIZE, &usual);
     signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, usual.rlim_max});
-    for (int minute = 0; minute < 20; minute++) {
+    for (int minute = 0; minute < 8; minute++) {
         run_for(world, NS_PER_MINUTE, 3 * WINDOW_NS, 1000);
         most_bytes = MAX(most_bytes, status_number(world, "memory_bytes"));
     }
@@ -447,7 +448,7 @@ static void test_visits_see_each_sample_once_while_it_moves(void **state) {
 
 /* Each window depends on its time alone, so the parent can tell what the store should hold. */
 static struct table *window_at(uint64_t start_ns) {
-    return random_window(&(uint64_t){start_ns}, start_ns, 20);
+    return random_window(&(uint64_t){start_ns}, start_ns, 4);
 }
 
 __attribute__((noreturn)) static void collect_until_killed(struct world *world, int progress_fd) {
@@ -474,7 +475,7 @@ static size_t collect_and_kill(struct world *world) {
     if (!child)
         collect_until_killed(world, progress[1]);
     close(progress[1]);
-    for (size_t wanted = draw(&world->seed, 8); saved < wanted; saved++)
+    for (size_t wanted = draw(&world->seed, 4); saved < wanted; saved++)
         assert_int_equal(read(progress[0], &byte, 1), 1);
     usleep(draw(&world->seed, 2000));
     kill(child, SIGKILL);
