@@ -55,6 +55,11 @@ static inline bool hash_index_next(const struct hash_index *index, struct hash_p
     for (struct hash_probe probe = {(uint32_t)(wanted_hash), (uint32_t)(wanted_hash), 0};          \
          hash_index_next((index), &(probe));)
 
+static inline void hash_index_prefetch(const struct hash_index *index, uint64_t hash) {
+    if (index->slots)
+        __builtin_prefetch(&index->slots[hash & index->mask]);
+}
+
 int hash_index_add(struct hash_index *index, uint64_t hash, uint32_t position);
 size_t hash_index_bytes(const struct hash_index *index);
 void hash_index_release(struct hash_index *index);

@@ -145,25 +145,59 @@ static uint32_t copy_tick(const struct merger *merger, uint32_t tick) {
     return MIN((start_ns - merger->into->start_ns) / merger->into->tick_ns, UINT32_MAX);
 }
 
-static void copy_row(struct merger *merger, const struct table_row *row) {
+/* A row on its way: its key is in the source's positions at first, and then in the target's. */
+struct moving_row {
+    struct table_row row;
+    const struct table_spread *spread;
+    bool folded;
+};
+
+static bool pick_row(struct merger *merger, const struct table_row *row,
+                     struct moving_row *moving) {
     const struct merge_options *options = merger->options;
     const struct table *from = merger->from;
-    struct table_row copy = *row;
-    bool folded;
+    struct table_frame leaf;
 
-    if (options->keep_row && !options->keep_row(from, row, &copy.key, options->userdata))
-        return;
-    folded = options->fold_row && options->fold_row(from, row, options->userdata);
-    copy.key.tick = copy_tick(merger, copy.key.tick);
-    copy.key.event = copy_event(merger, copy.key.event);
-    copy.key.task = copy_task(merger, copy.key.task);
-    copy.key.stack = folded ? other_stack(merger) : copy_stack(merger, copy.key.stack);
-    copy.key.wait = (folded ? copy_wait_type : copy_wait)(merger, copy.key.wait);
-    if (options->drop & DETAIL_CPU)
-        copy.key.cpu = TABLE_NO_CPU;
-    merger->failed |=
-        table_add_row(merger->into, &copy,
-                      table_row_is_wait(from, row) ? &from->spreads.items[row->spread] : NULL) < 0;
+    moving->row = *row;
+    if (options->keep_row && !options->keep_row(from, row, &moving->row.key, options->userdata))
+        return false;
+    moving->folded = options->fold_row && options->fold_row(from, row, options->userdata);
+    moving->spread = table_row_is_wait(from, row) ? &from->spreads.items[row->spread] : NULL;
+
+    leaf = from->frames.items[from->stacks.items[moving->row.key.stack].frame];
+    if (merger->files[leaf.file]) {
+        leaf.file = merger->files[leaf.file] - 1;
+        table_expect_frame(merger->into, leaf);
+    }
+    return true;
+}
+
+static void copy_key(struct merger *merger, struct table_key *key, bool folded) {
+    key->tick = copy_tick(merger, key->tick);
+    key->event = copy_event(merger, key->event);
+    key->task = copy_task(merger, key->task);
+    key->stack = folded ? other_stack(merger) : copy_stack(merger, key->stack);
+    key->wait = (folded ? copy_wait_type : copy_wait)(merger, key->wait);
+    if (merger->options->drop & DETAIL_CPU)
+        key->cpu = TABLE_NO_CPU;
+    table_expect_row(merger->into, key);
+}
+
+/* A large target misses the cache at each step, so rows take the steps in batches. */
+static void copy_rows(struct merger *merger) {
+    const struct table *from = merger->from;
+    struct moving_row batch[32];
+
+    for (size_t next = 0; next < from->rows.count;) {
+        size_t count = 0;
+
+        while (next < from->rows.count && count < ARRAY_SIZE(batch))
+            count += pick_row(merger, &from->rows.items[next++], &batch[count]);
+        for (size_t i = 0; i < count; i++)
+            copy_key(merger, &batch[i].row.key, batch[i].folded);
+        for (size_t i = 0; i < count; i++)
+            merger->failed |= table_add_row(merger->into, &batch[i].row, batch[i].spread) < 0;
+    }
 }
 
 int table_merge(struct table *into, const struct table *from, const struct merge_options *options) {
@@ -183,8 +217,7 @@ int table_merge(struct table *into, const struct table *from, const struct merge
     merger.waits = merger.events + from->events.count;
 
     into->dropped |= from->dropped | options->drop;
-    VECTOR_FOREACH (row, &from->rows)
-        copy_row(&merger, row);
+    copy_rows(&merger);
     VECTOR_FOREACH (counter, &from->counters)
         if (!options->keep_counter || options->keep_counter(from, counter, options->userdata))
             merger.failed |=

@@ -38,15 +38,20 @@ struct part {
         action(&(table)->index.counters);                                                          \
     } while (0)
 
-/* Keys are whole words. Inlined with a constant size, this is a few multiplications. */
-static inline uint64_t hash_words(const void *key, size_t size) {
-    uint64_t hash = 0;
+/*
+ * Keys are whole words; inlined with a constant size, this is a few multiplications. Programs
+ * choose their own offsets, so the index's address seeds it, and they cannot aim at one slot.
+ */
+static inline uint64_t hash_key(const struct hash_index *index, const void *key, size_t size) {
+    uint64_t hash = (uintptr_t)index;
 
     for (size_t at = 0; at < size; at += sizeof(hash)) {
+        __uint128_t product;
         uint64_t word;
 
         memcpy(&word, (const char *)key + at, sizeof(word));
-        hash = hash_pair(hash, word);
+        product = (__uint128_t)(hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+        hash = (uint64_t)product ^ (uint64_t)(product >> 64);
     }
     return hash;
 }
@@ -54,7 +59,7 @@ static inline uint64_t hash_words(const void *key, size_t size) {
 /* Finds the item with `item`'s key and returns 0, or appends `item` and returns 1. */
 __attribute__((always_inline)) static inline int intern(struct part part, const void *item,
                                                         uint32_t *id) {
-    uint64_t hash = hash_words(item, part.key_size);
+    uint64_t hash = hash_key(part.index, item, part.key_size);
     VECTOR(char) vector;
 
     memcpy(&vector, part.vector, sizeof(vector));
@@ -87,7 +92,6 @@ struct table *table_new(uint64_t start_ns, uint64_t tick_ns) {
     table->references = 1;
     table->start_ns = start_ns;
     table->tick_ns = tick_ns;
-    /* The empty stack stays out of the index: (0, 0) there is a stack of one unknown frame. */
     if (table_add_file(table, &(struct file_identity){0}, "", &none) < 0 ||
         table_add_frame(table, (struct table_frame){0}, &none) < 0 ||
         vector_push(&table->stacks, (struct table_stack){0}) < 0 ||
@@ -105,11 +109,16 @@ struct table *table_ref(struct table *table) {
     return table;
 }
 
+static void release_indexes(struct table *table) {
+    FOR_EACH_INDEX(table, hash_index_release);
+    vector_release(&table->index.roots);
+}
+
 void table_unref(struct table *table) {
     if (!table || --table->references)
         return;
     FOR_EACH_VECTOR(table, vector_release);
-    FOR_EACH_INDEX(table, hash_index_release);
+    release_indexes(table);
     string_pool_release(&table->strings);
     free(table);
 }
@@ -128,7 +137,7 @@ static void shrink(void *any_vector, size_t item_size) {
 
 void table_seal(struct table *table) {
 #define SHRINK(vector) shrink((vector), sizeof(*(vector)->items))
-    FOR_EACH_INDEX(table, hash_index_release);
+    release_indexes(table);
     FOR_EACH_VECTOR(table, SHRINK);
 }
 
@@ -139,6 +148,7 @@ size_t table_bytes(const struct table *table) {
 #define ADD_INDEX(index) (bytes += hash_index_bytes(index))
     FOR_EACH_VECTOR(table, ADD_VECTOR);
     FOR_EACH_INDEX(table, ADD_INDEX);
+    ADD_VECTOR(&table->index.roots);
     return bytes;
 }
 
@@ -167,10 +177,26 @@ int table_add_label(struct table *table, const char *label, uint32_t *frame) {
     return table_add_frame(table, (struct table_frame){.file = file}, frame);
 }
 
+/* A query without callers makes nothing but roots, so they are found by frame, without a hash. */
+static int add_root(struct table *table, uint32_t frame, uint32_t *id) {
+    __typeof__(table->index.roots) *roots = &table->index.roots;
+
+    while (roots->count <= frame)
+        if (vector_push(roots, 0) < 0)
+            return -ENOMEM;
+    if (!roots->items[frame]) {
+        if (vector_push(&table->stacks, (struct table_stack){0, frame}) < 0)
+            return -ENOMEM;
+        roots->items[frame] = table->stacks.count - 1;
+    }
+    *id = roots->items[frame];
+    return 0;
+}
+
 int table_add_stack(struct table *table, uint32_t parent, uint32_t frame, uint32_t *id) {
     struct table_stack stack = {parent, frame};
 
-    return INTERN(table, stacks, &stack, id);
+    return parent ? INTERN(table, stacks, &stack, id) : add_root(table, frame, id);
 }
 
 int table_add_task(struct table *table, const struct table_task *task, uint32_t *id) {
@@ -188,6 +214,15 @@ int table_add_event(struct table *table, const char *name, enum event_kind kind,
 
 int table_add_wait(struct table *table, const struct table_wait *wait, uint32_t *id) {
     return INTERN(table, waits, wait, id);
+}
+
+void table_expect_frame(const struct table *table, struct table_frame frame) {
+    hash_index_prefetch(&table->index.frames,
+                        hash_key(&table->index.frames, &frame, sizeof(frame)));
+}
+
+void table_expect_row(const struct table *table, const struct table_key *key) {
+    hash_index_prefetch(&table->index.rows, hash_key(&table->index.rows, key, sizeof(*key)));
 }
 
 int table_add_row(struct table *table, const struct table_row *row,

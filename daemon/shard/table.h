@@ -193,6 +193,7 @@ struct table {
     /* Private. A decoder may push to the vectors itself and then seal. */
     struct {
         struct hash_index files, frames, stacks, tasks, events, waits, rows, counters;
+        VECTOR(uint32_t) roots; /* by frame: the stack of that frame alone, or 0 */
     } index;
     atomic_uint references;
 };
@@ -226,6 +227,10 @@ int table_add_row(struct table *table, const struct table_row *row,
 int table_add_counter(struct table *table, uint32_t tick, const char *name, uint64_t value);
 /* Adds a span to `covered`, joining those that touch. */
 int table_cover(struct table *table, uint64_t start_ns, uint64_t end_ns);
+
+/* Hints that this is about to be added, so that the cache misses of a batch overlap. */
+void table_expect_frame(const struct table *table, struct table_frame frame);
+void table_expect_row(const struct table *table, const struct table_key *key);
 
 /* The sum of a counter over all ticks. */
 uint64_t table_counter_total(const struct table *table, const char *name);
