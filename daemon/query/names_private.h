@@ -47,4 +47,4 @@ struct names {
 uint32_t names_add_string(struct names *names, const char *text);
 /* Interns a symbol, of which everything but `name_id` and `wanted` is given. */
 uint32_t names_add_symbol(struct names *names, struct name_symbol symbol);
-struct name_file *names_open_file(struct names *names, uint32_t file);
+struct name_file *names_open_file(struct names *names, uint32_t position);

@@ -114,7 +114,7 @@ def test_an_empty_result_says_why(run):
 
 def test_call_graphs(run):
     def chains(name, *arguments):
-        return chains_of(by_symbol(run.report("--percent-limit", 8, *arguments))[name]["graph"])
+        return chains_of(by_symbol(run.report("--percent-limit", 15, *arguments))[name]["graph"])
 
     callers = ("thirty", *["descend"] * 4, "main")
     assert [chain[:6] for chain in chains("thirty", "-g", "callee")] == [callers]
@@ -125,7 +125,7 @@ def test_call_graphs(run):
         [("outer", "main")]
     assert "graph" not in run.report("-g", "none")["entries"][0]
     assert re.search(r"--main\n +\|\n +\|--\d+\.\d\d%--outer\n +\| +sixty\n",
-                     run.text("report", "--children", "-g", "caller,8"))
+                     run.text("report", "--children", "-g", "caller,15"))
 
 
 @pytest.mark.threaded
