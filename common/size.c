@@ -52,8 +52,10 @@ const char *size_format(uint64_t bytes, char text[SIZE_TEXT_MAX]) {
         snprintf(text, SIZE_TEXT_MAX, "%u B", (unsigned)bytes);
         return text;
     }
-    for (; value >= 1023.5; value /= 1024)
+    while (value >= 1023.5) {
+        value /= 1024;
         prefix++;
+    }
     snprintf(text, SIZE_TEXT_MAX, "%.*f %ciB", value < 9.95 ? 1 : 0, value, prefixes[prefix]);
     return text;
 }

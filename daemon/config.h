@@ -43,7 +43,7 @@ struct config {
  * Leaves `argv` as it is and may run on any thread. -EINVAL: a bad command line (exit status 2).
  * -EBADMSG: a bad file. Any other code: a file could not be read.
  */
-int config_load(int argc, char *const *argv, struct config **config, struct error *error);
+int config_load(int argc, char *const *argv, struct config **out, struct error *error);
 void config_free(struct config *config);
 DEFINE_CLEANUP(struct config *, config_free)
 

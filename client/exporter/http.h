@@ -6,6 +6,6 @@
 
 struct http;
 
-int http_new(const struct exporter *exporter, struct http **http, struct error *error);
+int http_new(const struct exporter *exporter, struct http **out, struct error *error);
 /* Waits for the threads: make the exporter stop first. */
 void http_free(struct http *http);

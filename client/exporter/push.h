@@ -6,6 +6,6 @@
 
 struct pusher;
 
-int pusher_new(struct exporter *exporter, struct pusher **pusher, struct error *error);
+int pusher_new(struct exporter *exporter, struct pusher **out, struct error *error);
 /* Waits for the thread: make the exporter stop first. */
 void pusher_free(struct pusher *pusher);

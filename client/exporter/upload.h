@@ -15,7 +15,7 @@ struct upload {
 };
 
 /* Checks the URL and that the secrets can be read. */
-int uploader_new(const struct exporter *exporter, struct uploader **uploader, struct error *error);
+int uploader_new(const struct exporter *exporter, struct uploader **out, struct error *error);
 void uploader_free(struct uploader *uploader);
 
 /* -EAGAIN: worth another try. -E2BIG: too large. -EBADMSG: refused for good. */

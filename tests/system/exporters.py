@@ -21,8 +21,9 @@ def http_get(url, token=None, **options):
     """The status and the body."""
     request = urllib.request.Request(
         url, headers={"Authorization": f"Bearer {token}"} if token else {}, **options)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, None, 120)
+        response = direct.open(request, timeout=120)
     except urllib.error.HTTPError as refusal:
         response = refusal
     with response:

@@ -106,7 +106,8 @@ class Pyroscope(http.server.ThreadingHTTPServer):
 
     def cpu_profiles(self):
         """As the real one does, it takes any sample type with "cpu" in it for CPU time."""
-        return [item for item in self.ingested if any("cpu" in kind for kind, _ in item.profile.types)]
+        return [item for item in self.ingested
+                if any("cpu" in kind for kind, _ in item.profile.types)]
 
     def cpu_samples(self, **labels):
         return sum(item.profile.count(**labels) for item in self.cpu_profiles())

@@ -28,7 +28,8 @@ def judge(program, *arguments, **options):
 
 @pytest.fixture(scope="module")
 def daemon(start_module_daemon):
-    return start_module_daemon("-F", 997, "--access-group", ACCESS_GROUP[0], "--count", "page-faults")
+    return start_module_daemon("-F", 997, "--access-group", ACCESS_GROUP[0],
+                               "--count", "page-faults")
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +90,7 @@ def test_hostile_names_stay_one_label(programs, open_path):
 
 
 @pytest.mark.unsanitized
-def test_the_alerts_fire(tmp_path):
+def test_the_manuals_configuration_is_valid_and_its_alerts_fire(tmp_path):
     def case(series, alert, firing):
         return {"interval": "1m",
                 "input_series": [{"series": name, "values": values} for name, values in series],
@@ -98,19 +99,23 @@ def test_the_alerts_fire(tmp_path):
                     "eval_time": "25m", "exp_samples": [{"value": 1}] if firing else []}]}
 
     waits, lost = "profd_lock_wait_seconds_total", "profd_lost_samples_total"
+    samples = ("profd_samples_total", "0+6000x30")
     (tmp_path / "cases.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [
         case([("profd_up", "0x30")], "ProfdDown", True),
         case([('up{job="profd"}', "0x30")], "ProfdDown", True),
         case([("profd_up", "1x30"), ('up{job="other"}', "0x30")], "ProfdDown", False),
-        case([(lost, "0+600x30"), ("profd_samples_total", "0+6000x30")], "ProfdLosingSamples", True),
-        case([(lost, "0+6x30"), ("profd_samples_total", "0+6000x30")], "ProfdLosingSamples", False),
+        case([(lost, "0+600x30"), samples], "ProfdLosingSamples", True),
+        case([(lost, "0+6x30"), samples], "ProfdLosingSamples", False),
         case([(waits + '{type="mutex"}', "0+60x30")], "ProfdLockWaitHigh", True),
         case([(waits + '{type="futex"}', "0+60x30")], "ProfdLockWaitHigh", False),
         case([("profd_push_cursor_timestamp_seconds", "0x30")], "ProfdPushBehind", True),
         case([("profd_push_cursor_timestamp_seconds", "0+60x30")], "ProfdPushBehind", False),
         case([("profd_push_refused_profiles_total", "0+1x30")], "ProfdPushRefused", True),
     ]}))
-    judge("promtool", "check", "rules", RULES)
+    manual = (SOURCE / "man/profd-deploy.7.md").read_text()
+    (tmp_path / "manual.yml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    shutil.copy(RULES, tmp_path)
+    assert "5 rules found" in judge("promtool", "check", "config", tmp_path / "manual.yml")
     judge("promtool", "test", "rules", tmp_path / "cases.yml")
 
 

@@ -202,7 +202,8 @@ def test_bad_usage(programs, open_path, arguments, cause):
     with Pyroscope() as server:
         parts = {"scheme": "http://", "address": server.url.removeprefix("http://")}
         result = subprocess.run(
-            [programs.exporter, "--no-listen", "--socket", open_path / "absent", "--push", server.url,
-             "--state-dir", open_path, *(word.format(**parts) for word in arguments)],
+            [programs.exporter, "--no-listen", "--socket", open_path / "absent",
+             "--push", server.url, "--state-dir", open_path,
+             *(word.format(**parts) for word in arguments)],
             capture_output=True, text=True, timeout=120)
     assert result.returncode == 2 and cause in result.stderr
