@@ -53,14 +53,13 @@ int exporter_call(const struct exporter *exporter, const char *method, json_obje
 int exporter_read_secret(const char *path, struct buffer *secret, struct error *error) {
     CLEANUP(buffer_release) struct buffer text = {0};
     int r = io_read_file(AT_FDCWD, path, SECRET_SIZE_MAX, &text);
-    const char *line;
+    const char *line = NULL;
 
     if (r < 0)
         return error_set(error, r, "cannot read %s: %m", path);
-    line = text.size ? text_trim(text.bytes) : "";
-    if (text_starts_with(line, "\xef\xbb\xbf"))
-        line += 3;
-    if (!*line || line[strcspn(line, "\r\n")])
+    if (text.size)
+        line = text_trim(text.bytes + (text_starts_with(text.bytes, "\xef\xbb\xbf") ? 3 : 0));
+    if (!line || !*line || line[strcspn(line, "\r\n")])
         return error_set(error, -EBADMSG, "%s must hold the secret as one line", path);
     buffer_append_text(secret, line);
     return secret->failed ? error_set(error, -ENOMEM, "%m") : 0;

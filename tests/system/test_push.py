@@ -140,6 +140,18 @@ def test_a_restart_resumes_in_the_middle_of_a_span(canned, push):
     assert [item.profile.count() for item in server.ingested] == [1, 2, 3]
 
 
+def test_a_span_waits_until_profd_has_all_of_it(push, open_path):
+    complete = first_span_only([3])
+    early = [{"stacks": [], "notes": ["The latest samples may be missing: a file is being read."]}]
+
+    def answer(method, parameters):
+        return {**complete(method, parameters), **(early.pop() if early else {})}
+
+    with fake_profd(open_path / "socket", answer) as path, Pyroscope().start() as server, \
+            push(path, server):
+        wait_for(lambda: server.cpu_samples() == 3, "the whole span")
+
+
 def test_a_hang_times_out(canned, push):
     with canned(1) as path, Pyroscope() as server:
         server.faults.append("hang")
