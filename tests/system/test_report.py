@@ -124,7 +124,9 @@ def test_call_graphs(run):
     assert [chain[:2] for chain in chains("outer", "--children", "-g", "callee")] == \
         [("outer", "main")]
     assert "graph" not in run.report("-g", "none")["entries"][0]
-    assert re.search(r"--main\n +\|\n +\|--\d+\.\d\d%--outer\n +\| +sixty\n",
+    # A single sample in outer itself gives sixty a branch of its own.
+    assert re.search(r"--main\n +\|\n +\|--[\d.]+%--outer\n"
+                     r"( +\| +\|\n)? +\| +(--[\d.]+%--)?sixty\n",
                      run.text("report", "--children", "-g", "caller,15"))
 
 

@@ -7,6 +7,7 @@
 #include "client/options.h"
 #include "client/render/flame.h"
 #include "client/render/format.h"
+#include "client/render/tree.h"
 #include "daemon/query/name_match.h"
 
 static void test_lists_split_outside_brackets_and_pmu_terms(void **state) {
@@ -81,12 +82,35 @@ static void test_stacks_are_checked_before_they_are_folded(void **state) {
     assert_int_equal(fold_reply("[-1, 0]", "[0]", 1, &folded), -EBADMSG);
 }
 
+static void test_a_tree_forks_only_where_the_share_changes(void **state) {
+    AUTO_JSON json_object *graph = json_tokener_parse(
+        "[{'depth': 0, 'symbol': 'main', 'period': 100}, {'depth': 1, 'symbol': 'a', 'period': 60},"
+        " {'depth': 2, 'symbol': 'b', 'period': 59}, {'depth': 1, 'symbol': 'c', 'period': 30},"
+        " {'depth': 2, 'symbol': 'd', 'period': 30, 'inlined': true}]");
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    struct output output = {.file = open_memstream(&text, &size)};
+
+    assert_int_equal(tree_print(&output, graph, 100, 200), 0);
+    assert_int_equal(fclose(output.file), 0);
+    assert_string_equal(text, "            |\n"
+                              "             --50.00%--main\n"
+                              "                       |\n"
+                              "                       |--30.00%--a\n"
+                              "                       |          |\n"
+                              "                       |           --29.50%--b\n"
+                              "                       |\n"
+                              "                        --15.00%--c\n"
+                              "                                  d (inlined)\n\n");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_lists_split_outside_brackets_and_pmu_terms),
         cmocka_unit_test(test_patterns),
         cmocka_unit_test(test_numbers),
         cmocka_unit_test(test_stacks_are_checked_before_they_are_folded),
+        cmocka_unit_test(test_a_tree_forks_only_where_the_share_changes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
