@@ -39,7 +39,7 @@ static bool replace_listed(struct kernel *kernel, struct kernel_range *fresh, si
             range->until_ns = MIN(range->until_ns, now_ns);
     }
     kernel_forget_unloaded(kernel, now_ns);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; fresh && i < count; i++)
         if (fresh[i].listed) {
             kernel_insert_range(kernel, &fresh[i]);
             changed = true;

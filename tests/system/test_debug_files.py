@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, BOB
+from harness import ALICE, BOB, wait_for
 from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, build_id, copy_of,
                       in_mount_namespace, problems, resume, spinner, stacks_through, symbols_of,
                       tool, wait_until_stopped)
@@ -197,6 +197,7 @@ setInterval(() => {}, 1000);
 """
 
 
+@pytest.mark.unsanitized
 def test_node_in_a_container_outlives_its_map(start_daemon, open_path):
     node = shutil.which("node")
     if not node:
@@ -211,7 +212,8 @@ def test_node_in_a_container_outlives_its_map(start_daemon, open_path):
     def in_javascript():
         return sum(samples for name, samples in symbols_of(daemon, child.pid).items()
                    if "hotLoop" in name)
-    assert in_javascript() >= ENOUGH
+    # Samples wait until node's 100 MB have been read.
+    wait_for(lambda: in_javascript() >= ENOUGH, "JavaScript names")
     child.stop()
     daemon.stop()
     daemon.start()

@@ -35,11 +35,13 @@ def assert_matches_nm(daemon, pid, path, name):
 @pytest.mark.parametrize("flags", [
     ["-fuse-ld=lld"], ["-no-pie"], ["-static"], ["-fuse-ld=lld", "-no-pie"],
 ], ids=" ".join)
+@pytest.mark.unsanitized
 def test_link_layouts(daemon, programs, flags):
     path = spinner(programs, "linked", *flags)
     assert_matches_nm(daemon, daemon.scope.run(path, *SPIN).pid, path, "linked")
 
 
+@pytest.mark.unsanitized
 def test_library_with_an_image_base(daemon, programs):
     path = library(programs, "based", "-Wl,-Ttext-segment=0x3000000")
     child = daemon.scope.run(spinner(programs, "first"), "library", path, "based", SPIN_MS)
@@ -47,6 +49,7 @@ def test_library_with_an_image_base(daemon, programs):
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced"])
+@pytest.mark.unsanitized
 def test_binary_goes_while_it_runs(start_daemon, scope, programs, open_path, fate):
     path = copy_of(programs, "first", open_path)
     child = scope.start(path, "stop", *SPIN, "stop")
@@ -130,6 +133,7 @@ def test_brief_visitor_to_a_container(daemon, programs, open_path):
     assert symbols_of(daemon, visitor.pid)["second"] >= ENOUGH // 2
 
 
+@pytest.mark.unsanitized
 def test_pid_namespace(daemon, programs):
     child = daemon.scope.run("unshare", "--pid", "--fork", "--mount-proc",
                              spinner(programs, "first"), *SPIN)
