@@ -12,7 +12,7 @@
 
 #define UNWIND_INLINE static inline __attribute__((always_inline))
 
-/* Reads a word of the user's stack. Writes `value` only on success. The includer defines it. */
+/* Reads an aligned word of the stack, writing `value` only on success. The includer defines it. */
 UNWIND_INLINE bool unwind_read(const void *memory, __u64 address, __u64 *value);
 
 enum unwind_outcome {

@@ -29,7 +29,17 @@ struct published_bucket {
 struct published_mapping {
     __u64 start;
     __u64 end;
-    __u64 offset;
+    __u32 offset;
+    __u32 block_bits;
+    __u32 first_block;
+    __u32 block_count;
+};
+
+/*
+ * The rows to search for one block of a file's offsets, which spares a search most of its cache
+ * misses. A file's blocks are kept in the array of rows, after its own.
+ */
+struct published_block {
     __u32 first_row;
     __u32 row_count;
 };

@@ -13,6 +13,10 @@
 /* Programs interrupt each other, though never themselves: each needs a context of its own. */
 #define CAPTURE_CONTEXTS 3
 
+/* A read of user memory costs far more than its bytes, and a frame needs up to three words. */
+#define WINDOW_BYTES 256ULL
+#define WINDOW_NONE 1
+
 enum walk_end {
     WALK_HANDED_OVER, /* the last frame is in code that is not published */
     WALK_WHOLE,
@@ -24,17 +28,26 @@ struct walk {
     struct published_process process;
     __u64 depth;
     __u64 end;
+    __u64 window_address; /* WINDOW_NONE, or where `window` was read from */
+    __u64 window[WINDOW_BYTES / 8];
     __u64 frames[UNWIND_DEPTH_MAX];
 };
 
 PER_CPU_ARRAY(walks, struct walk, CAPTURE_CONTEXTS);
 
 UNWIND_INLINE bool unwind_read(const void *memory, __u64 address, __u64 *value) {
-    __u64 word;
+    struct walk *walk = (struct walk *)memory;
+    __u64 start = address & -WINDOW_BYTES;
 
-    if (bpf_probe_read_user(&word, sizeof(word), (const void *)address))
+    if (address % 8)
         return false;
-    *value = word;
+    if (start != walk->window_address) {
+        walk->window_address = WINDOW_NONE;
+        if (bpf_probe_read_user(walk->window, WINDOW_BYTES, (const void *)start))
+            return false;
+        walk->window_address = start;
+    }
+    *value = walk->window[address % WINDOW_BYTES / 8];
     return true;
 }
 
@@ -78,16 +91,20 @@ static __always_inline bool walk_search(const struct published_process *process,
     const struct published_mapping *mapping =
         array_at(&unwind_mappings,
                  walk_search_mappings(process->first_mapping, process->mapping_count, address));
+    const struct published_block *block;
     const struct unwind_row *row;
     __u64 offset;
 
     if (!mapping || address < mapping->start || address >= mapping->end)
         return false;
     *rule = UNWIND_GAP;
-    if (!mapping->row_count)
-        return true;
     offset = address - mapping->start + mapping->offset;
-    row = array_at(&unwind_rows, walk_search_rows(mapping->first_row, mapping->row_count, offset));
+    if (offset >> mapping->block_bits >= mapping->block_count)
+        return true;
+    block = array_at(&unwind_rows, mapping->first_block + (offset >> mapping->block_bits));
+    if (!block)
+        return false;
+    row = array_at(&unwind_rows, walk_search_rows(block->first_row, block->row_count, offset));
     if (row && row->offset <= offset)
         *rule = row->rule;
     return true;
@@ -111,6 +128,9 @@ static __always_inline bool walk_find_rule(const struct walk *walk, __u32 *rule)
     }
     if (!walk_search(&walk->process, address, rule))
         return false;
+    /* Leaves are all over the code, and would push out the few places that calls return to. */
+    if (walk->depth == 1)
+        return true;
     entry->rule = *rule;
     entry->check = key ^ *rule;
     return true;
@@ -125,7 +145,7 @@ __noinline int walk_advance(__u32 context) {
 
     if (!walk || !walk_find_rule(walk, &rule))
         return 1;
-    outcome = unwind_step(&walk->registers, rule, NULL);
+    outcome = unwind_step(&walk->registers, rule, walk);
     depth = walk->depth;
     OPAQUE(depth);
     if (outcome == UNWIND_ROOT || outcome == UNWIND_STUCK || depth >= UNWIND_DEPTH_MAX) {
@@ -151,6 +171,7 @@ static __always_inline void walk_reset(struct walk *walk) {
         .ip = user->rip, .sp = user->rsp, .bp = user->rbp, .bx = user->rbx, .di = user->rdi};
     walk->frames[0] = walk->registers.ip;
     walk->depth = 1;
+    walk->window_address = WINDOW_NONE;
     walk->end = WALK_HANDED_OVER;
     walk->process.generation = 0;
 }

@@ -22,10 +22,15 @@
 #define EXPIRY_NS (5 * NS_PER_MINUTE)
 #define REFUSAL_NS NS_PER_SECOND
 #define DISTRUST_NS (30 * NS_PER_SECOND)
+#define ROWS_PER_BLOCK 16
+
+static_assert(sizeof(struct published_block) == sizeof(struct unwind_row), "they share an array");
 
 struct file {
     struct file_identity identity;
-    struct extent rows;
+    struct extent rows; /* and then the blocks */
+    uint32_t block_bits;
+    uint32_t block_count;
     uint32_t uses;
     uint64_t used_ns;
 };
@@ -136,6 +141,31 @@ static bool take_room(struct publisher *publisher, struct extents *extents, uint
     return false;
 }
 
+static void choose_blocks(struct file *file, const struct unwind_row *rows, size_t count) {
+    uint64_t last_offset = rows[count - 1].offset;
+
+    while (last_offset >> file->block_bits > count / ROWS_PER_BLOCK)
+        file->block_bits++;
+    file->block_count = (last_offset >> file->block_bits) + 1;
+}
+
+static void write_rows(struct publisher *publisher, const struct file *file,
+                       const struct unwind_row *rows, size_t count) {
+    struct unwind_row *out = publisher->tables.rows + file->rows.first;
+    size_t last = 0;
+
+    memcpy(out, rows, count * sizeof(*rows));
+    for (uint64_t i = 0; i < file->block_count; i++) {
+        struct published_block block;
+        size_t first = last;
+
+        while (last + 1 < count && rows[last + 1].offset < (i + 1) << file->block_bits)
+            last++;
+        block = (struct published_block){file->rows.first + first, last - first + 1};
+        memcpy(out + count + i, &block, sizeof(block));
+    }
+}
+
 /* Whether the binary can be walked afterwards. */
 static bool publish_rows(struct publisher *publisher, const struct binary *binary,
                          const struct publication *taker) {
@@ -149,7 +179,10 @@ static bool publish_rows(struct publisher *publisher, const struct binary *binar
     if (count > 1U << PUBLISHED_ROW_BITS || map_get(&publisher->files, file_key(identity)))
         return false;
     file = calloc(1, sizeof(*file));
-    if (!file || !take_room(publisher, &publisher->rows, count, taker, &file->rows))
+    if (!file)
+        return false;
+    choose_blocks(file, rows, count);
+    if (!take_room(publisher, &publisher->rows, count + file->block_count, taker, &file->rows))
         return false;
     if (map_put(&publisher->files, file_key(identity), file) < 0) {
         extents_return(&publisher->rows, file->rows);
@@ -157,21 +190,21 @@ static bool publish_rows(struct publisher *publisher, const struct binary *binar
     }
     file->identity = *identity;
     file->used_ns = taker->used_ns;
-    memcpy(publisher->tables.rows + file->rows.first, rows, count * sizeof(*rows));
+    write_rows(publisher, file, rows, count);
     file = NULL;
     return true;
 }
 
 static int stage_mapping(struct publisher *publisher, struct publication *publication,
                          const struct mapping *mapping) {
-    struct published_mapping staged = {mapping->start, mapping->end, mapping->offset, 0, 0};
+    struct published_mapping staged = {.start = mapping->start, .end = mapping->end};
     const struct binary *binary = process_binary_if_used(publication->process, mapping);
     size_t row_count;
 
     if (!binary || binary_state(binary) == BINARY_PENDING)
         return 0;
     binary_rows(binary, &row_count);
-    if (row_count) {
+    if (row_count && mapping->offset <= UINT32_MAX) {
         struct file *file = find_file(publisher, binary);
 
         if (!file)
@@ -179,8 +212,10 @@ static int stage_mapping(struct publisher *publisher, struct publication *public
         if (vector_push(&publication->files, file) < 0)
             return -ENOMEM;
         file->uses++;
-        staged.first_row = file->rows.first;
-        staged.row_count = file->rows.count;
+        staged.offset = mapping->offset;
+        staged.block_bits = file->block_bits;
+        staged.first_block = file->rows.first + file->rows.count - file->block_count;
+        staged.block_count = file->block_count;
     }
     return vector_push(&publisher->staged, staged);
 }

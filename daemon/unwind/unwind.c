@@ -12,7 +12,7 @@ UNWIND_INLINE bool unwind_read(const void *memory, __u64 address, __u64 *value) 
     const struct sample_context *context = memory;
     uint64_t at = address - context->stack_address;
 
-    if (at >= context->stack_size || context->stack_size - at < sizeof(*value))
+    if (address % 8 || at >= context->stack_size || context->stack_size - at < sizeof(*value))
         return false;
     memcpy(value, context->stack + at, sizeof(*value));
     return true;

@@ -94,8 +94,8 @@ def test_pids_are_those_of_profds_namespace(programs, shapes, open_path):
         unshare --pid sh -c '{shapes} deep 100 & echo $!; wait'
         {ask} report -s pid,tid,sym --comm deep
         kill $daemon; wait $daemon"""
-    output = subprocess.run(["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script],
-                            cwd=open_path, check=True, stdout=subprocess.PIPE, timeout=300).stdout
+    command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", script]
+    output = subprocess.check_output(command, cwd=open_path, timeout=300)
     pid, _, report = output.partition(b"\n")
     top = json.loads(report)["entries"][0]
     assert (top["pid"], top["tid"], top["symbol"]) == (int(pid), int(pid), "spin")
@@ -104,7 +104,7 @@ def test_pids_are_those_of_profds_namespace(programs, shapes, open_path):
 @pytest.mark.threaded
 def test_the_books_balance_at_20_khz_during_queries(start_daemon, shapes):
     daemon = start_daemon(*clock(20000))
-    children = [daemon.scope.start(shapes, "deep", 400, 30) for _ in range(2)]
+    children = [daemon.scope.start(shapes, "deep", 300, 30) for _ in range(2)]
     while any(child.poll() is None for child in children):
         daemon.json("report")
     status = balanced_status(daemon)
@@ -228,7 +228,7 @@ def test_a_missing_capability_is_named(programs, dropped, named, not_named):
 
 
 def test_missing_btf_is_named(programs):
-    hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "-"]
+    hide = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "-"]
     assert "CONFIG_DEBUG_INFO_BTF" in refusal(programs, wrapper=hide)
 
 

@@ -96,6 +96,7 @@ def test_a_deeper_stack_keeps_its_leaf_end_and_is_marked(sampler, shapes):
     assert sampler.json("report", "-p", child.pid)["truncated"] >= sum(deep.values()) > 0
 
 
+@pytest.mark.unsanitized
 def test_go_unwinds_by_frame_pointer(sampler, tmp_path):
     need("go")
     subprocess.run(["go", "build", "-o", tmp_path / "spin", PROGRAMS / "spin.go"], check=True,
@@ -146,6 +147,7 @@ def start_real(scope, name):
 REAL = ["/usr/bin/python3", "xz", "sqlite3", "redis-server"]
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("name", REAL)
 def test_debians_programs_reach_their_root_mostly_in_bpf(sampler, name):
     child = start_real(sampler.scope, name)

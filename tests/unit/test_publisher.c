@@ -2,8 +2,10 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include "common/clock.h"
+#include "common/tables/rows.h"
 #include "daemon/binary/binaries.h"
 #include "daemon/process/processes.h"
 #include "daemon/unwind/publisher.h"
@@ -58,7 +60,7 @@ static int set_up(void **state) {
     fixture->cmocka = load(fixture->self, (uintptr_t)__builtin_return_address(0));
 
     tables->mapping_capacity = 8;
-    tables->row_capacity = MAX(fixture->own.row_count, fixture->cmocka.row_count);
+    tables->row_capacity = MAX(fixture->own.row_count, fixture->cmocka.row_count) * 17 / 16 + 1;
     tables->buckets = calloc(PUBLISHED_BUCKETS, sizeof(*tables->buckets));
     tables->mappings = calloc(tables->mapping_capacity, sizeof(*tables->mappings));
     tables->rows = calloc(tables->row_capacity, sizeof(*tables->rows));
@@ -83,6 +85,16 @@ static const struct published_process *own_slot(const struct fixture *fixture) {
     return fixture->tables.buckets[getpid() % PUBLISHED_BUCKETS].ways;
 }
 
+static uint32_t find_rule(const struct fixture *fixture, const struct published_mapping *mapping,
+                          uint64_t offset) {
+    const struct unwind_row *rows = fixture->tables.rows;
+    struct published_block block;
+
+    assert_true(offset >> mapping->block_bits < mapping->block_count);
+    memcpy(&block, rows + mapping->first_block + (offset >> mapping->block_bits), sizeof(block));
+    return rows_find(&(struct rows){rows + block.first_row, block.row_count}, offset);
+}
+
 /* Looks as BPF would. */
 static bool can_walk(const struct fixture *fixture, const struct code *code) {
     const struct published_process *slot = own_slot(fixture);
@@ -95,9 +107,12 @@ static bool can_walk(const struct fixture *fixture, const struct code *code) {
 
         if (code->address < mapping->start || code->address >= mapping->end)
             continue;
-        assert_int_equal(mapping->row_count, code->row_count);
-        assert_memory_equal(fixture->tables.rows + mapping->first_row, code->rows,
-                            code->row_count * sizeof(*code->rows));
+        for (size_t row = 0; row + 1 < code->row_count; row++) {
+            const struct unwind_row *wanted = &code->rows[row];
+
+            assert_int_equal(find_rule(fixture, mapping, wanted->offset), wanted->rule);
+            assert_int_equal(find_rule(fixture, mapping, wanted[1].offset - 1), wanted->rule);
+        }
         return true;
     }
     return false;

@@ -38,10 +38,9 @@ static int open_counter(struct counting *counting, const struct event *event,
                     by_cgroup ? PERF_FLAG_PID_CGROUP : 0, error);
     if (fd < 0)
         return fd == -ESRCH || (fd == -ENODEV && cpu > 0) ? 0 : fd;
-    if (vector_push(&counting->counters, (struct counter){.event = event, .cpu = cpu, .fd = fd}) <
-        0)
+    if (vector_push(&counting->counters, (struct counter){.event = event, .cpu = cpu}) < 0)
         return error_set(error, -ENOMEM, "cannot count %s: %m", event->name);
-    fd = -1;
+    counting->counters.items[counting->counters.count - 1].fd = TAKE_FD(fd);
     return 0;
 }
 

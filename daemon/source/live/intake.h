@@ -43,7 +43,7 @@ struct intake {
 int intake_init(struct intake *intake, struct collection *collection, unsigned cpu);
 void intake_release(struct intake *intake);
 
-/* For ring_consume(). Side-band must be drained up to the record's time. */
-void intake_record(const void *record, size_t size, void *intake);
+/* For ring_consume(), with the intake. Side-band must be drained up to the record's time. */
+void intake_record(const void *record, size_t size, void *userdata);
 /* Ends a batch of records: counts the samples lost meanwhile, and lets go of processes. */
 void intake_finish(struct intake *intake, uint64_t now_ns);

@@ -15,7 +15,6 @@
 #include "daemon/source/live/ring.h"
 
 #define RETRY_MS 10
-#define BUSY_MS 500
 #define THREAD_STACK_BYTES (512 * KIB)
 
 struct worker {
@@ -127,19 +126,17 @@ static void run_round(struct worker *worker, bool last) {
 }
 
 /*
- * Once a ring has been quiet for long enough, BPF announces its next record, so the worker need
- * only be back when the shard's window ends.
+ * BPF announces the first record after RING_QUIET_NS without a wakeup. So a worker looks again on
+ * its own only for the records that may come sooner, and when the shard's window ends.
  */
 static int sleep_ms(const struct worker *worker) {
-    int to_window_end_ms =
-        (SHARD_WINDOW_NS - clock_now_ns(CLOCK_REALTIME) % SHARD_WINDOW_NS) / NS_PER_MS + 1;
+    uint64_t sleep_ns = SHARD_WINDOW_NS - clock_now_ns(CLOCK_REALTIME) % SHARD_WINDOW_NS;
 
     if (shard_oldest_pending_ns(worker->intake.shard) != UINT64_MAX)
         return RETRY_MS;
     if (worker->progress.round_ns < worker->last_record_ns + RING_QUIET_NS)
-        return worker->progress.round_ns <= worker->last_record_ns ? BUSY_MS
-                                                                   : RING_QUIET_NS / NS_PER_MS;
-    return to_window_end_ms;
+        sleep_ns = MIN(sleep_ns, RING_QUIET_NS + RING_QUIET_NS / 8);
+    return sleep_ns / NS_PER_MS + 1;
 }
 
 static void *run(void *userdata) {

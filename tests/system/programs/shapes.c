@@ -23,13 +23,18 @@
 #define RETURN_HERE() __asm__ volatile("" ::: "memory")
 
 static long budget_ms;
+static long start_ms;
 static int depth;
 
-static int time_is_left(void) {
+static long used_ms(void) {
     struct timespec used;
 
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-    return used.tv_sec * 1000 + used.tv_nsec / 1000000 < budget_ms;
+    return used.tv_sec * 1000 + used.tv_nsec / 1000000;
+}
+
+static int time_is_left(void) {
+    return used_ms() - start_ms < budget_ms;
 }
 
 KEPT void spin(void) {
@@ -181,6 +186,7 @@ int main(int argc, char **argv) {
             budget_ms = strtol(argv[2], NULL, 10);
             depth = argc > 3 ? (int)strtol(argv[3], NULL, 10) : 1;
             prctl(PR_SET_NAME, argv[1]);
+            start_ms = used_ms();
             shapes[i].run();
             return 0;
         }
