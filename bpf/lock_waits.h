@@ -80,7 +80,8 @@ static __always_inline void begin_sleeping(struct task_struct *task, __u64 addre
     }
     wait = &waiter->lock;
     /* A mutex begins again each time that it changes between spinning and sleeping. */
-    if (wait->address != address || !(lock_flags & LCB_F_MUTEX) || wait->lock_flags == lock_flags) {
+    if (wait->address != address || !(lock_flags & LCB_F_MUTEX) || wait->lock_flags == lock_flags ||
+        wait->start_ns < locks_since_ns) {
         if (wait->address)
             count_missed();
         *wait = (struct lock_wait){.address = address, .start_ns = bpf_ktime_get_ns()};
@@ -124,7 +125,7 @@ static __always_inline void account_lock_wait(void *ctx, struct wait_cpu *cpu,
     OPAQUE(class);
     if (class > WAIT_CLASS_OTHER_LOCK)
         class = WAIT_CLASS_OTHER_LOCK;
-    if (!totals)
+    if (!totals || wait->start_ns < locks_since_ns)
         return;
     if ((__s64)wait_ns < 0)
         wait_ns = 0;
@@ -203,7 +204,7 @@ int BPF_PROG(profd_lock_end, void *lock) {
     if (!cpu || !lock_scope_contains(task))
         return 0;
     if (!lock_program_enter(cpu)) {
-        /* Only an interrupt's wait is sure to have begun unseen as well. */
+        /* Where programs can be preempted, this may be a task whose begin was seen. */
         struct waiter *waiter = waiter_find(task);
 
         if (waiter && waiter->lock.address == address)

@@ -49,6 +49,7 @@ struct rq {
 } RELOCATED;
 
 struct sched_entity {
+    __u64 sum_exec_runtime;
     struct cfs_rq *cfs_rq;
 } RELOCATED;
 
@@ -90,4 +91,8 @@ static __always_inline struct task_struct___waits *task_more(struct task_struct 
 /* Stays the same for as long as the task stays on the CPU, or off it. */
 static __always_inline __u32 task_switches(struct task_struct *task) {
     return task_more(task)->nvcsw + task_more(task)->nivcsw;
+}
+
+static __always_inline const struct pt_regs *user_registers(struct task_struct *task) {
+    return (const void *)bpf_task_pt_regs(task);
 }

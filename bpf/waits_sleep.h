@@ -1,18 +1,8 @@
 #pragma once
 
-/*
- * Futex waits and time off the CPU, from the scheduler's tracepoints.
- *
- * A user stack can be read only as its thread leaves the CPU, before the wait is known. So the
- * stack is sent then, under an id, and the daemon keeps it until a resume record brings the times.
- * Past the budget, a thread sends one stack for each site that it sleeps at, and its resumes, which
- * are drawn by their length, borrow those. All of this runs with interrupts off.
- */
+/* Futex waits and time off the CPU, from the scheduler's tracepoints, with interrupts off. */
 
-#include "bpf/capture.h"
-#include "bpf/waits_state.h"
-
-#define SLEEP_CONTEXT 1
+#include "bpf/waits_sleep_stack.h"
 
 #define SYSCALL_FUTEX 202
 #define SYSCALL_FUTEX_WAIT 455
@@ -26,18 +16,6 @@
 /* Lock words are small or have their top bit set. */
 #define LOCK_WORD_MAX 3
 #define TID_MAX (4 * 1024 * 1024)
-
-#define FINGERPRINT_WORDS 32
-/* So that a site that two callers share is not the first one's for ever. */
-#define SITE_REFRESH_NS (SECOND_NS / 200)
-
-/* The daemon changes these while the programs run. */
-bool trace_futexes;
-bool trace_off_cpu;
-
-static __always_inline const struct pt_regs *user_registers(struct task_struct *task) {
-    return (const void *)bpf_task_pt_regs(task);
-}
 
 static __always_inline bool is_in_futex_call(struct task_struct *task) {
     __u64 number = user_registers(task)->orig_rax;
@@ -65,99 +43,6 @@ static __always_inline bool futex_is_join(const struct pt_regs *user) {
            expected > LOCK_WORD_MAX && expected <= TID_MAX;
 }
 
-static __always_inline __u64 fingerprint_add(__u64 fingerprint, __u64 value) {
-    return (fingerprint ^ fingerprint >> 29 ^ value) * 0x9e3779b97f4a7c15;
-}
-
-/*
- * Stands for the current stack at a fraction of its cost: where the thread entered the kernel, how
- * deep its stack is, and the words at the top of it that point into the program's own code.
- */
-static __always_inline __u64 site_fingerprint(struct task_struct *task, __u32 state) {
-    const struct mm_struct___waits *mm = (void *)task->mm;
-    const struct pt_regs *user = user_registers(task);
-    __u64 start = mm->start_code, size = mm->end_code - start;
-    __u64 fingerprint = fingerprint_add(task->self_exec_id << 32 | state, user->orig_rax);
-    __u64 *words = capture_payload(SLEEP_CONTEXT);
-
-    /* Preemption strikes anywhere, and a site for each instruction would never be seen again. */
-    if (state)
-        fingerprint = fingerprint_add(fingerprint, user->rip);
-    fingerprint = fingerprint_add(fingerprint, user->rsp);
-    if (!words || bpf_probe_read_user(words, 8 * FINGERPRINT_WORDS, (const void *)user->rsp))
-        return fingerprint;
-    for (int i = 0; i < FINGERPRINT_WORDS; i++) {
-        __u64 offset = words[i] - start;
-
-        /* Without branches, each of which would double the verifier's work. */
-        fingerprint =
-            fingerprint_add(fingerprint, offset & mask_if_at_most(offset >> 1, size >> 1));
-    }
-    return fingerprint;
-}
-
-/* Sends the current stack, and returns its id or 0. */
-static __always_inline __u64 send_sleep_stack(void *ctx, struct wait_cpu *cpu) {
-    struct wait_sleep_payload *payload = capture_payload(SLEEP_CONTEXT);
-    __u32 here = bpf_get_smp_processor_id();
-    __u64 id = ++cpu->stacks_sent << 16 | here;
-
-    if (!payload)
-        return 0;
-    *payload = (struct wait_sleep_payload){.kind = WAIT_PAYLOAD_SLEEP, .stack_id = id};
-    return capture_send(ctx, SLEEP_CONTEXT, here, RECORD_WAIT_STACK, sizeof(*payload),
-                        CAPTURE_USER | (trace_off_cpu ? CAPTURE_KERNEL : 0))
-               ? 0
-               : id;
-}
-
-__noinline int forget_stack(__u64 stack_id) {
-    struct {
-        struct record_header header;
-        struct wait_forget_payload payload;
-    } record = {.payload = {.kind = WAIT_PAYLOAD_FORGET, .stack_id = stack_id}};
-
-    if (stack_id)
-        ring_send_brief(bpf_get_smp_processor_id(), &record.header, RECORD_WAIT_BRIEF,
-                        sizeof(record.payload), false);
-    return 0;
-}
-
-/* The position of the current task's site with this fingerprint, or SLEEP_SITES. */
-static __always_inline __u64 site_find(const struct waiter *waiter, __u64 fingerprint) {
-    __u64 position = 0;
-
-    while (position < SLEEP_SITES && waiter->sites[position].fingerprint != fingerprint)
-        position++;
-    return position;
-}
-
-static __always_inline __u64 borrow_stack(void *ctx, struct wait_cpu *cpu, struct waiter *waiter,
-                                          __u64 fingerprint, __u64 now_ns) {
-    __u64 position = site_find(waiter, fingerprint), id;
-    struct sleep_site *site;
-
-    if (position == SLEEP_SITES) {
-        if (!budget_charge(&cpu->site_budget, now_ns)) {
-            /* A refusal costs nothing, or a crowd of threads would never get their sites. */
-            cpu->site_budget = now_ns + SECOND_NS;
-            return 0;
-        }
-        position = waiter->sleep.next_site++;
-    } else if (now_ns - cpu->refreshed_ns < SITE_REFRESH_NS) {
-        return waiter->sites[position].stack_id;
-    }
-    OPAQUE(position);
-    site = &waiter->sites[position % SLEEP_SITES];
-    cpu->refreshed_ns = now_ns;
-    id = send_sleep_stack(ctx, cpu);
-    if (id) {
-        forget_stack(site->stack_id);
-        *site = (struct sleep_site){fingerprint, id};
-    }
-    return id;
-}
-
 /* The current task's class of sleep, or 0 if it is not to be followed. */
 __noinline int sleep_class(__u32 state) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -175,50 +60,19 @@ __noinline int sleep_class(__u32 state) {
     return trace_off_cpu || class < WAIT_CLASS_BLOCKED ? class : 0;
 }
 
-static __always_inline void begin_sleep(void *ctx, struct task_struct *task, __u32 state) {
-    const struct pt_regs *user = user_registers(task);
-    struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    __u32 class = sleep_class(state), flags = trace_off_cpu ? WAIT_OFF_CPU : 0;
-    bool futex = class < WAIT_CLASS_BLOCKED;
-    struct waiter *waiter;
-    __u64 now_ns;
+static __always_inline void count_lost_sleeps(__u32 flags, __u64 count) {
+    struct wait_totals *totals = totals_here();
 
-    if (!cpu || !class)
-        return;
-    waiter = waiter_ensure(task);
-    if (!waiter) {
-        struct wait_totals *totals = totals_here();
-
-        if (totals) {
-            __sync_fetch_and_add(&totals->lost_locks, futex);
-            totals->lost_off_cpu += trace_off_cpu;
-        }
-        return;
-    }
-    if (futex)
-        flags |= WAIT_FUTEX | (futex_is_join(user) ? WAIT_JOIN : 0);
-    now_ns = bpf_ktime_get_ns();
-    if (budget_charge(futex ? &cpu->futex_budget : &cpu->sleep_budget, now_ns)) {
-        waiter->sleep.stack_id = send_sleep_stack(ctx, cpu);
-    } else {
-        flags |= WAIT_BORROWED;
-        waiter->sleep.stack_id =
-            borrow_stack(ctx, cpu, waiter, site_fingerprint(task, state), now_ns);
-    }
-    waiter->sleep.start_ns = now_ns;
-    waiter->sleep.woken_ns = state ? 0 : now_ns;
-    waiter->sleep.futex = user->rdi;
-    waiter->sleep.switches = task_switches(task);
-    waiter->sleep.flags = flags | (state ? 0 : WAIT_PREEMPTED);
-    waiter->sleep.class = class;
+    if (totals && flags & WAIT_FUTEX)
+        __sync_fetch_and_add(&totals->lost_locks, count);
+    if (totals && flags & WAIT_OFF_CPU)
+        totals->lost_off_cpu += count;
 }
 
-static __always_inline void end_sleep(struct task_struct *task, struct sleep *sleep) {
-    struct {
-        struct record_header header;
-        struct wait_resume_payload payload;
-    } record;
-    __u64 now_ns = bpf_ktime_get_ns(), start_ns = sleep->start_ns, woken_ns = sleep->woken_ns;
+/* Ends a sleep `ran_ns` ago. */
+static __always_inline void end_sleep(struct task_struct *task, struct sleep *sleep, __u64 ran_ns) {
+    __u64 now_ns = bpf_ktime_get_ns() - ran_ns, start_ns = sleep->start_ns,
+          woken_ns = sleep->woken_ns;
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
     struct wait_totals *totals = totals_here();
     __u64 class = sleep->class;
@@ -226,8 +80,7 @@ static __always_inline void end_sleep(struct task_struct *task, struct sleep *sl
 
     sleep->start_ns = 0;
     OPAQUE(class);
-    /* A count that has moved on means that the sleep ended while its kind was not traced. */
-    if (!cpu || !totals || class >= WAIT_CLASS_COUNT || sleep->switches != task_switches(task))
+    if (!cpu || !totals || class >= WAIT_CLASS_COUNT)
         return;
     if (now_ns < start_ns)
         now_ns = start_ns;
@@ -241,7 +94,7 @@ static __always_inline void end_sleep(struct task_struct *task, struct sleep *sl
     if (!scale)
         return;
 
-    record.payload = (struct wait_resume_payload){
+    cpu->resume.payload = (struct wait_resume_payload){
         .kind = WAIT_PAYLOAD_RESUME,
         .flags = sleep->flags,
         .stack_id = sleep->stack_id,
@@ -251,14 +104,72 @@ static __always_inline void end_sleep(struct task_struct *task, struct sleep *sl
         .queued_ns = now_ns - woken_ns,
         .scale = scale,
     };
-    task_describe(task, &record.payload.task);
-    if (!ring_send_brief(bpf_get_smp_processor_id(), &record.header, RECORD_WAIT_BRIEF,
-                         sizeof(record.payload), false))
+    task_describe(task, &cpu->resume.payload.task);
+    if (ring_send_brief(bpf_get_smp_processor_id(), &cpu->resume.header, RECORD_WAIT_BRIEF,
+                        sizeof(cpu->resume.payload), false))
+        count_lost_sleeps(sleep->flags, scale);
+}
+
+static __always_inline void abandon_sleep(struct sleep *sleep) {
+    sleep->start_ns = 0;
+    count_lost_sleeps(sleep->flags, 1);
+    if (!(sleep->flags & WAIT_BORROWED))
+        forget_stack(sleep->stack_id);
+}
+
+/*
+ * For a task that is leaving the CPU although its return to it was not seen, which happens to about
+ * one switch in a thousand on some kernels. If it has run only once since, its run time says when.
+ */
+__noinline int recover_sleep(void) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct waiter *waiter = waiter_find(task);
+
+    if (!waiter || !waiter->sleep.start_ns)
+        return 0;
+    if (waiter->sleep.switches + 1 == task_switches(task))
+        end_sleep(task, &waiter->sleep,
+                  task_more(task)->se.sum_exec_runtime - waiter->sleep.ran_ns);
+    else
+        abandon_sleep(&waiter->sleep);
+    return 0;
+}
+
+static __always_inline void begin_sleep(void *ctx, struct task_struct *task, __u32 state) {
+    const struct pt_regs *user = user_registers(task);
+    struct wait_cpu *cpu = array_at(&wait_cpus, 0);
+    __u32 class = sleep_class(state), flags = trace_off_cpu ? WAIT_OFF_CPU : 0;
+    bool futex = class < WAIT_CLASS_BLOCKED;
+    struct waiter *waiter;
+    __u64 now_ns;
+
+    if (!cpu || !class)
         return;
-    if (sleep->flags & WAIT_FUTEX)
-        __sync_fetch_and_add(&totals->lost_locks, scale);
-    if (sleep->flags & WAIT_OFF_CPU)
-        totals->lost_off_cpu += scale;
+    if (futex)
+        flags |= WAIT_FUTEX | (futex_is_join(user) ? WAIT_JOIN : 0);
+    waiter = waiter_ensure(task);
+    if (!waiter) {
+        count_lost_sleeps(flags, 1);
+        return;
+    }
+    if (waiter->sleep.start_ns)
+        recover_sleep();
+    now_ns = bpf_ktime_get_ns();
+    if (budget_charge(futex ? &cpu->futex_budget : &cpu->sleep_budget, now_ns)) {
+        waiter->sleep.stack_id = send_sleep_stack(ctx, cpu);
+    } else {
+        flags |= WAIT_BORROWED;
+        waiter->sleep.stack_id =
+            borrow_stack(ctx, cpu, waiter, site_fingerprint(task, state), now_ns);
+    }
+    waiter->sleep.start_ns = now_ns;
+    /* A pending signal keeps a thread runnable that meant to block. */
+    waiter->sleep.woken_ns = state && task_more(task)->__state ? 0 : now_ns;
+    waiter->sleep.ran_ns = task_more(task)->se.sum_exec_runtime;
+    waiter->sleep.futex = user->rdi;
+    waiter->sleep.switches = task_switches(task);
+    waiter->sleep.flags = flags | (state ? 0 : WAIT_PREEMPTED);
+    waiter->sleep.class = class;
 }
 
 __noinline int forget_current_waiter(void) {
@@ -268,6 +179,7 @@ __noinline int forget_current_waiter(void) {
 
     if (!waiter)
         return 0;
+    recover_sleep();
     for (int i = 0; i < SLEEP_SITES; i++)
         forget_stack(waiter->sites[i].stack_id);
     bpf_map_delete_elem(&waiters, &key);
@@ -276,8 +188,9 @@ __noinline int forget_current_waiter(void) {
 
 /* With only futexes to trace, most switches cost two looks at a system call's number. */
 SEC("tp_btf/sched_switch")
-int BPF_PROG(profd_switch, bool preempted, struct task_struct *previous, struct task_struct *next) {
-    __u32 state = preempted ? 0 : task_more(previous)->__state;
+int BPF_PROG(profd_switch, bool preempted, struct task_struct *previous, struct task_struct *next,
+             unsigned int previous_state) {
+    __u32 state = preempted ? 0 : previous_state;
     struct waiter *waiter;
 
     if (state & TASK_DEAD)
@@ -288,8 +201,12 @@ int BPF_PROG(profd_switch, bool preempted, struct task_struct *previous, struct 
     if (!next->pid || !(trace_off_cpu || is_in_futex_call(next)))
         return 0;
     waiter = waiter_find(next);
-    if (waiter && waiter->sleep.start_ns)
-        end_sleep(next, &waiter->sleep);
+    if (!waiter || !waiter->sleep.start_ns)
+        return 0;
+    if (waiter->sleep.switches == task_switches(next))
+        end_sleep(next, &waiter->sleep, 0);
+    else
+        abandon_sleep(&waiter->sleep);
     return 0;
 }
 

@@ -43,6 +43,7 @@ struct sleep_site {
 struct sleep {
     __u64 start_ns; /* 0: none */
     __u64 woken_ns;
+    __u64 ran_ns; /* the run time of the thread so far */
     __u64 stack_id;
     __u64 futex;
     __u32 switches;
@@ -61,6 +62,13 @@ struct wait_load {
     __u64 epoch;
     __u64 count;
     __u64 wait_ns;
+    __u32 position; /* these two are fractions of 2^32: see load_draw() */
+    __u32 pick;
+};
+
+struct resume_record {
+    struct record_header header;
+    struct wait_resume_payload payload;
 };
 
 struct wait_cpu {
@@ -73,6 +81,7 @@ struct wait_cpu {
     __u64 site_budget;
     __u64 refreshed_ns;
     __u64 stacks_sent;
+    struct resume_record resume; /* too large for the stack that Linux 6.1 allows */
     struct lock_wait spins[SPIN_SLOTS];
     struct wait_load loads[WAIT_CLASS_COUNT];
 };
@@ -93,6 +102,11 @@ struct {
 
 const volatile struct wait_constants constants;
 
+/* The daemon changes these while the programs run. */
+bool trace_futexes;
+bool trace_off_cpu;
+__u64 locks_since_ns; /* lock waits from before this were cut by a pause in tracing */
+
 static __always_inline struct waiter *waiter_find(struct task_struct *task) {
     __u64 key = (__u64)task;
 
@@ -103,7 +117,7 @@ static __always_inline struct waiter *waiter_ensure(struct task_struct *task) {
     struct waiter *waiter = waiter_find(task);
 
     if (!waiter) {
-        struct waiter fresh = {0};
+        static const struct waiter fresh = {0};
         __u64 key = (__u64)task;
 
         bpf_map_update_elem(&waiters, &key, &fresh, BPF_NOEXIST);
@@ -138,14 +152,27 @@ static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64
     load->wait_ns += wait_ns;
 }
 
-/* For a wait past the budget: how many waits its record stands for, or 0 if it gets none. */
-static __always_inline __u32 load_draw(const struct wait_load *load, __u64 wait_ns) {
-    __u64 scale =
-        2 * load->wait_ns / (RECORDS_PER_LOAD * (load->wait_ns / load->count + wait_ns) + 1);
+/*
+ * For a wait past the budget: how many waits its record stands for, or 0 if it gets none. The
+ * waits' chances are laid end to end, and one point is picked in each whole unit. That varies less
+ * than a coin for each wait and, unlike taking every nth, cannot fall into step with a workload.
+ */
+static __always_inline __u32 load_draw(struct wait_load *load, __u64 wait_ns) {
+    __u64 mean_ns = load->wait_ns / load->count;
+    __u64 scale = 2 * load->wait_ns / (RECORDS_PER_LOAD * (mean_ns + wait_ns) + 1);
+    __u64 end;
+    __u32 hits;
 
     if (scale <= 1)
         return 1;
     if (scale > SCALE_MAX)
         scale = SCALE_MAX;
-    return bpf_get_prandom_u32() * scale >> 32 ? 0 : scale;
+    end = load->position + (1ULL << 32) / scale;
+    hits = load->position <= load->pick && load->pick < end;
+    load->position = end;
+    if (end >> 32) {
+        load->pick = bpf_get_prandom_u32();
+        hits += load->pick < load->position;
+    }
+    return hits * scale;
 }

@@ -13,9 +13,9 @@
 static const struct option_spec lock_options[] = {
     OPTION_LOCK_TYPES("only these lock types (default: the kernel's)"),
     {"lock-filter", 'L', "LOCKS", OPTION_LIST, "locks", .help = "only these names or addresses"},
-    {"callstack-filter", 'S', "FUNCTIONS", OPTION_LIST, "functions",
-     .help = "only waits with one of these in the stack"},
-    {"cgroup-filter", 'G', "CGROUPS", OPTION_LIST, "cgroups", .help = "only these cgroups"},
+    {"callstack-filter", 'S', "NAMES", OPTION_LIST, "functions",
+     .help = "only waits with such a function in the stack"},
+    {"cgroup-filter", 'G', "PATHS", OPTION_LIST, "cgroups", .help = "only these cgroups"},
     {"threads", 't', NULL, OPTION_TRUE, "by_thread", .help = "a row per waiting thread"},
     {"lock-addr", 'l', NULL, OPTION_TRUE, "by_lock", .help = "a row per lock"},
     {"lock-owner", 'o', NULL, OPTION_TRUE, "by_owner", .help = "a row per thread that held a lock"},
@@ -98,9 +98,10 @@ static void print_totals(struct output *output, const json_object *reply) {
     for (size_t i = 0; i < json_length(totals); i++) {
         const json_object *total = json_at(totals, i);
 
-        output_comment(output, "Exact total for %s: %s waits, %s", json_get_text(total, "type"),
-                       format_count(json_get_u64(total, "contended")).text,
-                       format_duration(json_get_u64(total, "wait_total")).text);
+        if (json_get_bool(total, "entries_estimated"))
+            output_comment(output, "Exact total for %s: %s waits, %s", json_get_text(total, "type"),
+                           format_count(json_get_u64(total, "contended")).text,
+                           format_duration(json_get_u64(total, "wait_total")).text);
     }
 }
 
@@ -113,7 +114,7 @@ static void print_header(struct output *output, const json_object *reply) {
     header_print_span(output, "Span", reply);
     header_print_quality(output, reply);
     if (json_get_u64(reply, "missed"))
-        output_comment(output, "Missed: %s waits could not be timed",
+        output_comment(output, "Waits that could not be timed: %s",
                        format_count(json_get_u64(reply, "missed")).text);
     if (json_get_bool(reply, "estimated"))
         print_totals(output, reply);

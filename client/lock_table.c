@@ -65,7 +65,7 @@ static void print_stacks(struct output *output, const json_object *entry) {
 
             output_text(output, COLOUR_NONE, "%*s  [%c] %s", DETAIL_INDENT, "", kernel ? 'k' : '.',
                         json_get_text(frame, "symbol"));
-            if (!kernel)
+            if (!kernel && *json_get_text(frame, "dso") != '[')
                 output_text(output, COLOUR_DIM, "  %s", json_get_text(frame, "dso"));
             output_newline(output);
         }

@@ -169,6 +169,8 @@ static int fold_waits(struct lock_report *report) {
         report->types_seen |= LOCK_TYPE_BIT(type);
         if (!(report->types & LOCK_TYPE_BIT(type)))
             continue;
+        if (row->key.flags & ROW_ESTIMATED)
+            report->types_estimated |= LOCK_TYPE_BIT(lock_type_shown(type));
         names_count_row(report->names, row, &report->totals);
         key = key_of_row(report, row, lock_type_shown(type));
         if (lock_fold_add(&report->fold, &key, lock_type_shown(type), table, row) < 0)

@@ -74,16 +74,14 @@ static bool is_in_interrupt(const struct table *table, const struct table_row *r
 
 static void describe_thread(const struct lock_report *report, const struct table_row *row,
                             json_object *entry) {
-    const struct table_task *thread = lock_report_thread(report, row);
     const struct table *table = report->selection.table;
-    const char *nobody = is_in_interrupt(table, row) ? LABEL_IRQ : NAME_UNKNOWN;
+    bool interrupt = !report->by_owner && is_in_interrupt(table, row);
+    const struct table_task *thread = interrupt ? NULL : lock_report_thread(report, row);
+    const char *nobody = report->by_owner ? UNKNOWN_OWNER : interrupt ? LABEL_IRQ : NAME_UNKNOWN;
 
     json_set_i64(entry, "pid", thread ? (int64_t)thread->pid : -1);
     json_set_i64(entry, "tid", thread && (thread->tid || !thread->pid) ? (int64_t)thread->tid : -1);
-    json_set_text(entry, "comm",
-                  thread             ? table_string(table, thread->comm)
-                  : report->by_owner ? UNKNOWN_OWNER
-                                     : nobody);
+    json_set_text(entry, "comm", thread ? table_string(table, thread->comm) : nobody);
 }
 
 static void describe_key(const struct lock_report *report, const struct lock_group *group,
@@ -161,6 +159,9 @@ static void describe_totals(const struct lock_report *report, json_object *total
             continue;
         total = json_push_object(totals);
         json_set_text(total, "type", type == LOCK_FUTEX ? "futex,condvar" : lock_type_name(type));
+        json_set_bool(total, "entries_estimated",
+                      report->types_estimated &
+                          (type == LOCK_FUTEX ? LOCK_TYPES_USER : LOCK_TYPE_BIT(type)));
         json_set_u64(total, "contended", count);
         json_set_u64(total, "wait_total", sum_counters(report, "lock-wait", type));
     }

@@ -6,6 +6,7 @@
 #include "common/lock_type.h"
 #include "common/tables/facts.h"
 #include "common/text.h"
+#include "daemon/binary/kallsyms.h"
 #include "daemon/binary/symbol_file.h"
 
 /* A word of hex digits that is this long is taken for an address even without 0x. */
@@ -67,6 +68,9 @@ static int name_variables(struct lock_identities *identities, size_t first, uint
 
         if (wait->name || place->file != file_id ||
             !symbol_file_lookup_data(symbols, address, &variable))
+            continue;
+        /* Without CONFIG_KALLSYMS_ALL, the bounds of sections are all that there is for data. */
+        if (file_is_kernel(&file->identity) && kallsyms_is_marker(variable.name))
             continue;
         buffer_truncate(&name, 0);
         buffer_append_text(&name, variable.name);

@@ -25,7 +25,8 @@ struct lock_report {
     struct lock_identities *identities; /* NULL unless locks are shown or filtered */
     struct lock_fold fold;
     struct selection_totals totals;
-    uint32_t types_seen; /* also those that were not wanted */
+    uint32_t types_seen;      /* also those that were not wanted */
+    uint32_t types_estimated; /* as they are shown */
 };
 
 /* The stack whose leaf is the row's caller, after `stack_skip`. */

@@ -115,7 +115,7 @@ static int load(struct waits *waits, struct error *error) {
         return r;
     waits->cpu_count = MAX(libbpf_num_possible_cpus(), 1);
     programs = waits_bpf__open();
-    r = programs ? load_programs(waits, programs) : -errno;
+    r = programs ? load_programs(waits, programs) : -ENOMEM;
     if (r >= 0) {
         totals = mmap(NULL, waits->cpu_count * sizeof(struct wait_totals), PROT_READ, MAP_SHARED,
                       bpf_map__fd(programs->maps.wait_totals), 0);
@@ -163,7 +163,6 @@ static void forget_waiters(struct waits *waits) {
 
 static int trace_sleeps(struct waits *waits, bool futexes, bool off_cpu, struct error *error) {
     struct waits_bpf *programs = waits->programs;
-    bool was_attached = programs->links.profd_switch;
     int r = set_link(&programs->links.profd_wakeup, programs->progs.profd_wakeup, off_cpu, error);
 
     if (r >= 0)
@@ -176,8 +175,6 @@ static int trace_sleeps(struct waits *waits, bool futexes, bool off_cpu, struct 
     }
     programs->bss->trace_futexes = futexes;
     programs->bss->trace_off_cpu = off_cpu;
-    if (was_attached && !futexes && !off_cpu)
-        forget_waiters(waits);
     return 0;
 }
 
@@ -191,6 +188,8 @@ static int trace_locks(struct waits *waits, bool wanted, struct error *error) {
             error, -EOPNOTSUPP,
             "the kernel has no tracepoint %s; use Linux 6.1 or later, or set --no-locks",
             waits->support.missing_lock_tracepoint);
+    if (wanted && !programs->links.profd_lock_begin)
+        programs->bss->locks_since_ns = clock_now_ns(CLOCK_MONOTONIC);
     if (wanted)
         r = set_link(&programs->links.profd_lock_end, programs->progs.profd_lock_end, true, error);
     if (r >= 0)
@@ -212,6 +211,8 @@ int waits_configure(struct waits *waits, bool locks, bool off_cpu, struct error 
         return error_set(error, r, "cannot trace off-cpu: %s", problem.message);
     if (r >= 0 && waits->programs)
         r = trace_locks(waits, locks, &problem);
+    if (waits->programs && !waits->programs->links.profd_switch)
+        forget_waiters(waits);
     if (r < 0)
         log_warning("Kernel locks are not traced: %s.", problem.message);
     waits->locks_wanted = locks;

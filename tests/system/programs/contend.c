@@ -3,6 +3,7 @@
  *
  * Threads are spread over the allowed CPUs. It prints "ready" once they run, and "OPERATIONS
  * SECONDS" when the time is up or SIGTERM arrives. PAUSE_US is a sleep after every 64 operations.
+ * With $CONTEND_FILE, several processes can fight over one file.
  */
 
 #ifndef _GNU_SOURCE
@@ -113,6 +114,18 @@ static NOINLINE void fight_rtmutex(struct worker *worker) {
     check(ioctl(shared_fd, I2C_SMBUS, &request) == 0, "I2C_SMBUS");
 }
 
+static NOINLINE void fight_siglock(struct worker *worker) {
+    sigset_t pending;
+
+    check(sigpending(&pending) == 0, "sigpending");
+}
+
+/* More pages than a CPU keeps for itself come from their zone, and go back to it. */
+static NOINLINE void fight_zone_lock(struct worker *worker) {
+    check(fallocate(worker->own_fd, 0, 0, 64 * REGION_SIZE) == 0, "fallocate");
+    check(ftruncate(worker->own_fd, 0) == 0, "ftruncate");
+}
+
 static NOINLINE void fight_futex(struct worker *worker) {
     pthread_mutex_lock(&contended_mutex);
     for (volatile int i = 0; i < 2000; i++)
@@ -129,6 +142,7 @@ static const struct {
     {"rwsem", fight_mmap_lock},   {"mmap_lock", fight_mmap_lock},
     {"rwlock", fight_rwlock},     {"pcpu-sem", fight_percpu_semaphore},
     {"rtmutex", fight_rtmutex},   {"futex", fight_futex},
+    {"siglock", fight_siglock},   {"zone_lock", fight_zone_lock},
 };
 
 static void pin_to_nth_cpu(unsigned n) {
@@ -156,13 +170,15 @@ static void *work(void *argument) {
 }
 
 static void open_shared(void (*step)(struct worker *worker)) {
-    const char *bus = getenv("I2C_DEVICE");
+    const char *bus = getenv("I2C_DEVICE"), *file = getenv("CONTEND_FILE");
 
     shared_region = mmap(NULL, REGION_SIZE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     check(shared_region != MAP_FAILED, "mmap");
     if (step == fight_rtmutex) {
         shared_fd = open(bus ? bus : "", O_RDWR | O_CLOEXEC);
         check(shared_fd >= 0 && ioctl(shared_fd, I2C_SLAVE, 0x50) == 0, "$I2C_DEVICE");
+    } else if (file) {
+        shared_fd = open(file, O_RDWR | O_CLOEXEC);
     } else if (step == fight_mutex) {
         /* Unlike a memfd, a file that was opened by name has its position locked. */
         shared_fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);

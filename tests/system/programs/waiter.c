@@ -260,6 +260,21 @@ static void scene_turns(void) {
     run_pair(ask_turns, serve_turns);
 }
 
+/* Sleeps 2,000 times a second, catching up after a delay. */
+static NOINLINE void keep_pace(void) {
+    uint64_t due_ns = now_ns();
+
+    keep_to_one_cpu();
+    for (unsigned long i = 0; i < rounds; i++) {
+        struct timespec due;
+
+        due_ns += 500000;
+        due = (struct timespec){(time_t)(due_ns / 1000000000), (long)(due_ns % 1000000000)};
+        TIMED(&tallies[0], syscall(SYS_futex, &turn, FUTEX_WAIT_BITSET_PRIVATE, 0, &due, NULL,
+                                   FUTEX_BITSET_MATCH_ANY));
+    }
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
@@ -268,6 +283,7 @@ static const struct {
     {"locks", scene_locks, {"post_entry", "inherit_priority", "read_catalog"}},
     {"sleeps", scene_sleeps, {"nap", "poll_nothing"}},
     {"crowd", scene_crowd, {"first", "second"}},
+    {"pace", keep_pace, {"keep_pace"}},
     {"turns", scene_turns, {"wait_often", "wait_long", "serve_turns"}},
 };
 
@@ -285,6 +301,6 @@ int main(int argc, char **argv) {
         puts("}");
         return 0;
     }
-    fputs("usage: waiter locks|sleeps|crowd|turns ROUNDS\n", stderr);
+    fputs("usage: waiter locks|sleeps|crowd|pace|turns ROUNDS\n", stderr);
     return 2;
 }
