@@ -56,7 +56,8 @@ def footprint(daemon):
 def storms(daemon, programs):
     churn, contend = programs.compile("churn.c"), programs.compile("contend.c")
     library = programs.compile("churn.c", "-DLIBRARY", "-shared", "-fPIC")
-    children = [daemon.scope.start(churn, "fork", uid=ALICE),
+    jit = daemon.scope.start(churn, "jit")
+    children = [jit, daemon.scope.start(churn, "fork", uid=ALICE),
                 daemon.scope.start(churn, "dlopen", library),
                 *(daemon.scope.start(contend, kind, SECONDS * 10, 2, 200)
                   for kind in ("mutex", "spinlock"))]
@@ -74,6 +75,7 @@ def storms(daemon, programs):
             thread.join()
         for child in children:
             child.stop()
+        Path(f"/tmp/perf-{jit.pid}.map").unlink(missing_ok=True)
 
 
 @pytest.mark.unsanitized
@@ -102,13 +104,15 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
                  for key in idle} for start in range(0, SECONDS // 4 * 4, SECONDS // 4)]
     print(json.dumps({"quarters": quarters, "outcomes": outcomes, "taken": status["taken"],
                       "stored": report["samples"], "losses": status["losses"],
-                      "disk_bytes": status["history"]["disk_bytes"]}, indent=1))
+                      "unwind": status["unwind"], "disk_bytes": status["history"]["disk_bytes"]}, indent=1))
 
     assert report["samples"] == status["samples"] > 0
     assert outcomes["answered"] and set(outcomes) <= {"answered", "io.profd.Query.QuotaExceeded"}
     assert "reloaded the configuration" in daemon.log() and "reload failed" in daemon.log()
     # Up to 16 queries hold memory at any moment, so the level is a noisy one.
     assert quarters[3]["heap_kib"] < max(quarters[1]["heap_kib"], quarters[2]["heap_kib"]) * 1.5
+    wait_for(lambda: daemon.call("Status")["unwind"]["processes"] <= 1,
+             "BPF to let go of the processes that have ended", interval=0.5)
     daemon.config.write_text("")
     daemon.process.send_signal(signal.SIGHUP)
     wait_for(lambda: footprint(daemon)["descriptors"] <= idle["descriptors"] + 8,
