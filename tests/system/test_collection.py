@@ -13,6 +13,8 @@ from harness import ALICE, Daemon, Scope, wait_for
 
 pytestmark = pytest.mark.usefixtures("needs_bpf")
 
+CPU_CLOCK, DUMMY = 0, 9
+
 
 @pytest.fixture(scope="module")
 def shapes(programs):
@@ -177,12 +179,13 @@ def test_reloads_change_rates_and_events_without_losing_time(start_daemon, shape
     assert status["taken"] == status["samples"] + status["lost"]
 
 
-def test_an_event_opens_on_each_kind_of_core(start_daemon, shapes, open_path):
-    """Two PMUs of the software type stand in for the two kinds, with a different event each."""
+@pytest.mark.parametrize("configs", [(CPU_CLOCK, DUMMY), (DUMMY, CPU_CLOCK)])
+def test_an_event_opens_on_each_kind_of_core(start_daemon, shapes, open_path, configs):
+    """Two PMUs of the software type stand in for the two kinds. Only one's event ever fires."""
     cpus = sorted(os.sched_getaffinity(0))[:2]
     if len(cpus) < 2:
         pytest.skip("this machine has one CPU")
-    for name, cpu, config in zip(("cpu_core", "cpu_atom"), cpus, (0, 2)):
+    for name, cpu, config in zip(("cpu_core", "cpu_atom"), cpus, configs):
         pmu = open_path / "bus/event_source/devices" / name
         for file, text in {"type": 1, "cpus": cpu, "format/event": "config:0-7",
                            "events/either": f"event={config}"}.items():
@@ -192,8 +195,7 @@ def test_an_event_opens_on_each_kind_of_core(start_daemon, shapes, open_path):
     for cpu in cpus:
         daemon.scope.run("taskset", "-c", cpu, shapes, "deep", 50)
     assert daemon.json("status")["events"][0]["cpus"] == 2
-    assert spinners(daemon, "cpu") == {cpus[0]}
-    assert daemon.json("report", "-C", cpus[1])["samples"] > 0
+    assert spinners(daemon, "cpu") == {cpus[configs.index(CPU_CLOCK)]}
 
 
 def refusal(programs, *arguments, wrapper=()):

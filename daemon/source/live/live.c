@@ -100,14 +100,15 @@ static int start_cpu(struct live *live, unsigned cpu, struct error *error) {
     int result = sideband_add_cpu(live->collection.sideband, cpu, error);
     struct worker *worker;
 
-    if (result >= 0 && !live->cpus[cpu].worker) {
+    if (result < 0)
+        return result;
+    if (!live->cpus[cpu].worker) {
         result = worker_new(&live->collection, cpu, result, &worker);
         if (result < 0)
             return error_set(error, result, "cannot start the worker for CPU %u: %m", cpu);
         live->cpus[cpu].worker = worker;
     }
-    if (result >= 0)
-        result = sideband_listen(live->collection.sideband, cpu, error);
+    result = sideband_listen(live->collection.sideband, cpu, error);
     return result == -ENODEV ? 0 : result;
 }
 

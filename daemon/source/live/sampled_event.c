@@ -86,16 +86,10 @@ static uint64_t period_or_frequency(const struct sampled_event *event) {
     return event->period ?: NS_PER_SECOND / event->frequency_hz;
 }
 
-void sampled_event_limit_rate(struct sampled_event *event, uint64_t limit_hz) {
-    uint64_t value = MIN(event->requested_hz, limit_hz);
+bool sampled_event_limit_rate(struct sampled_event *event, uint64_t limit_hz) {
+    uint64_t allowed_hz = MIN(event->requested_hz, limit_hz);
 
-    if (value == event->frequency_hz)
-        return;
-    event->frequency_hz = value;
-    value = period_or_frequency(event);
-    for (unsigned cpu = 0; cpu < event->programs->cpu_count; cpu++)
-        if (event->cpus[cpu].event_fd >= 0)
-            ioctl(event->cpus[cpu].event_fd, PERF_EVENT_IOC_PERIOD, &value);
+    return atomic_exchange(&event->frequency_hz, allowed_hz) != allowed_hz;
 }
 
 static struct perf_event_attr sampling_attr(const struct sampled_event *event,
@@ -172,6 +166,15 @@ void sampled_event_close(struct sampled_event *event, unsigned cpu) {
         ioctl(event->cpus[cpu].event_fd, PERF_EVENT_IOC_DISABLE, 0);
     closep(&event->cpus[cpu].link_fd);
     closep(&event->cpus[cpu].event_fd);
+}
+
+int sampled_event_reopen(struct sampled_event *event, unsigned cpu, struct error *error) {
+    int result;
+
+    sampled_event_close(event, cpu);
+    result = sampled_event_open(event, cpu, error);
+    sampled_event_enable(event, cpu);
+    return result;
 }
 
 double sampled_event_running_share(const struct sampled_event *event) {

@@ -36,12 +36,14 @@ uint64_t sampled_event_rate_hz(const struct sampled_event *event);
 /* The CPU time that a sample stands for, or 0. */
 uint64_t sampled_event_cpu_ns(const struct sampled_event *event, uint64_t period);
 
-/* Keeps to the kernel's limit, at once on the CPUs that are open. */
-void sampled_event_limit_rate(struct sampled_event *event, uint64_t limit_hz);
+/* Sets the rate that it is opened with from now on. Returns whether that changed. */
+bool sampled_event_limit_rate(struct sampled_event *event, uint64_t limit_hz);
 /* Opens it disabled, if it runs on that CPU at all. */
 int sampled_event_open(struct sampled_event *event, unsigned cpu, struct error *error);
 void sampled_event_enable(struct sampled_event *event, unsigned cpu);
 void sampled_event_close(struct sampled_event *event, unsigned cpu);
+/* Closes, opens and enables. */
+int sampled_event_reopen(struct sampled_event *event, unsigned cpu, struct error *error);
 
 /* The share of the time for which it has had a hardware counter. */
 double sampled_event_running_share(const struct sampled_event *event);

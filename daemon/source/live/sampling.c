@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "common/io.h"
+#include "common/log.h"
 #include "common/text.h"
 
 #define RATE_LIMIT_PATH "/proc/sys/kernel/perf_event_max_sample_rate"
@@ -224,25 +225,38 @@ uint64_t sampling_rate_hz(const struct sampling *sampling) {
     return rate_hz;
 }
 
+/* Not by PERF_EVENT_IOC_PERIOD, after which a clock's samples still carry the old period. */
+static void change_rate(struct sampling *sampling, struct sampled_event *event) {
+    struct error error;
+
+    for (unsigned cpu = 0; cpu < sampling->programs->cpu_count; cpu++)
+        if (cpu_set_has(&sampling->cpus, cpu) && sampled_event_reopen(event, cpu, &error) < 0)
+            log_warning("%s", error.message);
+}
+
 void sampling_follow_limit(struct sampling *sampling) {
     CLEANUP(buffer_release) struct buffer text = {0};
     uint64_t limit_hz = 0;
 
     if (io_read_file(AT_FDCWD, RATE_LIMIT_PATH, 64, &text) == 0 && text.size)
         text_parse_u64(text_trim(text.bytes), 10, &limit_hz);
-    sampling->limit_hz = limit_hz ? MIN(limit_hz, RATE_CEILING_HZ) : RATE_CEILING_HZ;
+    if (limit_hz)
+        sampling->limit_hz = MIN(limit_hz, RATE_CEILING_HZ);
+    else if (!sampling->limit_hz)
+        sampling->limit_hz = RATE_CEILING_HZ;
     VECTOR_FOREACH (event, &sampling->open)
-        sampled_event_limit_rate(*event, sampling->limit_hz);
+        if (sampled_event_limit_rate(*event, sampling->limit_hz))
+            change_rate(sampling, *event);
 }
 
 int sampling_reopen_cpu(struct sampling *sampling, unsigned cpu, struct error *error) {
     int result = 0;
 
     VECTOR_FOREACH (event, &sampling->open) {
-        sampled_event_close(*event, cpu);
         if (cpu_set_has(&sampling->cpus, cpu))
-            result = sampled_event_open(*event, cpu, error) ?: result;
-        sampled_event_enable(*event, cpu);
+            result = sampled_event_reopen(*event, cpu, error) ?: result;
+        else
+            sampled_event_close(*event, cpu);
     }
     return result;
 }

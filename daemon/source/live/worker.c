@@ -111,7 +111,7 @@ static void run_round(struct worker *worker, bool last) {
     size_t ring_bytes = collection->ring_bytes;
     uint64_t now_ns;
 
-    if (ring_bytes != worker->wanted_ring_bytes) {
+    if (ring_bytes != worker->wanted_ring_bytes || !worker->ring) {
         worker->wanted_ring_bytes = ring_bytes;
         worker->ring_error = replace_ring(worker, ring_bytes);
     }
