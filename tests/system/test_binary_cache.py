@@ -164,7 +164,7 @@ def test_reader_killed_while_loading(programs, needs_bpf, open_path):
         assert_named(symbols_of(daemon, child.pid), "second")
 
 
-def test_cache_on_a_full_disk(start_daemon, programs, open_path):
+def test_cache_on_a_full_disk(open_path, start_daemon, programs):
     (open_path / "cache").mkdir()
     mount = f"mount -t tmpfs -o size=32m none {open_path}/cache"
     fill = f"cat /dev/zero >{open_path}/cache/filler || true"
