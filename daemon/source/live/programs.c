@@ -109,6 +109,8 @@ static void choose_sizes(struct programs *programs, bool scope_by_pid) {
 
 int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_cgroup_id,
                   struct error *error) {
+    /* Naming the kernel's BTF keeps libbpf from searching modules', which takes CAP_SYS_ADMIN. */
+    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = KERNEL_BTF_PATH);
     struct bpf_test_run_opts run = {.sz = sizeof(run)};
     int result = programs_check_privilege(error);
 
@@ -124,7 +126,7 @@ int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_c
         return error_set(error, result, "cannot read /sys/devices/system/cpu/possible: %m");
     programs->cpu_count = result;
 
-    programs->skeleton = sampler_bpf__open();
+    programs->skeleton = sampler_bpf__open_opts(&options);
     if (!programs->skeleton)
         return explain_load_failure(-errno, error);
     choose_sizes(programs, scope_by_pid);
