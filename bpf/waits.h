@@ -34,7 +34,7 @@ enum wait_payload_kind {
 enum wait_flags {
     WAIT_IN_IRQ = 1 << 0,
     WAIT_FUTEX = 1 << 1,
-    WAIT_JOIN = 1 << 2,     /* the futex is a thread's id, which the kernel clears at its exit */
+    WAIT_IDLE = 1 << 2,     /* a futex call with the arguments of an idle wait */
     WAIT_OFF_CPU = 1 << 3,  /* off-CPU time is wanted */
     WAIT_BORROWED = 1 << 4, /* the stack serves many sleeps, until it is forgotten */
     WAIT_PREEMPTED = 1 << 5,

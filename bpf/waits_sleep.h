@@ -12,6 +12,7 @@
 #define FUTEX_WAIT_REQUEUE_PI 11
 #define FUTEX_LOCK_PI2 13
 #define FUTEX_COMMAND_MASK 127
+#define FUTEX_PRIVATE_FLAG 128
 #define FUTEX_CLOCK_REALTIME 256
 /* Lock words are small or have their top bit set. */
 #define LOCK_WORD_MAX 3
@@ -34,13 +35,16 @@ static __always_inline __u32 futex_class(const struct pt_regs *user) {
     return WAIT_CLASS_BLOCKED;
 }
 
-/* pthread_join() ends in a tail call, which leaves no name on the stack of a stripped libc. */
-static __always_inline bool futex_is_join(const struct pt_regs *user) {
-    __u32 expected = user->rdx;
+/*
+ * glibc's sem_wait() and pthread_join() end in tail calls, which leave no name on the stack if libc
+ * is stripped. They wait for a word that is zero or a thread's id, which none of its locks does.
+ */
+static __always_inline bool futex_looks_idle(const struct pt_regs *user) {
+    __u32 command = user->rsi & ~FUTEX_PRIVATE_FLAG, expected = user->rdx;
 
     return user->orig_rax == SYSCALL_FUTEX &&
-           (__u32)user->rsi == (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME) &&
-           expected > LOCK_WORD_MAX && expected <= TID_MAX;
+           command == (FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME) &&
+           (!expected || (expected > LOCK_WORD_MAX && expected <= TID_MAX));
 }
 
 /* The current task's class of sleep, or 0 if it is not to be followed. */
@@ -146,7 +150,7 @@ static __always_inline void begin_sleep(void *ctx, struct task_struct *task, __u
     if (!cpu || !class)
         return;
     if (futex)
-        flags |= WAIT_FUTEX | (futex_is_join(user) ? WAIT_JOIN : 0);
+        flags |= WAIT_FUTEX | (futex_looks_idle(user) ? WAIT_IDLE : 0);
     waiter = waiter_ensure(task);
     if (!waiter) {
         count_lost_sleeps(flags, 1);
@@ -155,7 +159,7 @@ static __always_inline void begin_sleep(void *ctx, struct task_struct *task, __u
     if (waiter->sleep.start_ns)
         recover_sleep();
     now_ns = bpf_ktime_get_ns();
-    if (budget_charge(futex ? &cpu->futex_budget : &cpu->sleep_budget, now_ns)) {
+    if (budget_charge(futex ? &cpu->futex_budget : &cpu->sleep_budget, now_ns) && ring_has_room()) {
         waiter->sleep.stack_id = send_sleep_stack(ctx, cpu);
     } else {
         flags |= WAIT_BORROWED;

@@ -140,6 +140,14 @@ static __always_inline bool budget_charge(__u64 *paid_ns, __u64 now_ns) {
     return owed_ns <= SECOND_NS;
 }
 
+/* A burst that the worker cannot keep up with must leave the end of the ring to samples. */
+static __always_inline bool ring_has_room(void) {
+    void *ring = array_at(&rings, bpf_get_smp_processor_id());
+
+    return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) <
+                       bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * 7;
+}
+
 static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64 wait_ns) {
     __u64 age = (now_ns >> LOAD_EPOCH_SHIFT) - load->epoch;
 

@@ -21,7 +21,7 @@ enum lock_type {
     LOCK_MUTEX,
     LOCK_MUTEX_SPIN, /* a mutex that was won while spinning */
     LOCK_FUTEX,
-    LOCK_CONDVAR, /* an idle futex wait; most are stored as LOCK_FUTEX and told by their stack */
+    LOCK_CONDVAR, /* an idle futex wait; a query lets the stack overrule either of these two */
     LOCK_TYPE_COUNT,
 };
 

@@ -154,6 +154,14 @@ static struct lock_key key_of_row(const struct lock_report *report, const struct
     return key;
 }
 
+/* The leaf is the lock's own code, which often has no name and need not have one. */
+static void count_row(struct lock_report *report, const struct table_row *row) {
+    struct table_row from_caller = *row;
+
+    from_caller.key.stack = lock_report_caller(report, row);
+    names_count_row(report->names, &from_caller, &report->totals);
+}
+
 static int fold_waits(struct lock_report *report) {
     const struct table *table = report->selection.table;
     AUTO_FREE uint8_t *matches = calloc(table->stacks.count, sizeof(*matches));
@@ -171,7 +179,7 @@ static int fold_waits(struct lock_report *report) {
             continue;
         if (row->key.flags & ROW_ESTIMATED)
             report->types_estimated |= LOCK_TYPE_BIT(lock_type_shown(type));
-        names_count_row(report->names, row, &report->totals);
+        count_row(report, row);
         key = key_of_row(report, row, lock_type_shown(type));
         if (lock_fold_add(&report->fold, &key, lock_type_shown(type), table, row) < 0)
             return -ENOMEM;

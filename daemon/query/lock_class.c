@@ -64,7 +64,7 @@ static const char *const threading_libraries[] = {
 struct verdict {
     uint32_t caller;
     bool known;
-    bool idle;
+    uint8_t role; /* ROLE_LOCK, ROLE_IDLE, or ROLE_PLUMBING if no frame tells */
 };
 
 struct lock_classes {
@@ -152,8 +152,7 @@ static enum role role_of(struct lock_classes *classes, uint32_t symbol) {
  */
 static struct verdict judge_stack(struct lock_classes *classes, uint32_t stack, bool futex) {
     const struct table_stack *nodes = classes->table->stacks.items;
-    struct verdict verdict = {.known = true};
-    bool decided = false;
+    struct verdict verdict = {.known = true, .role = ROLE_PLUMBING};
 
     for (; stack; stack = nodes[stack].parent) {
         uint32_t symbol = names_of_frame(classes->names, nodes[stack].frame);
@@ -163,10 +162,8 @@ static struct verdict judge_stack(struct lock_classes *classes, uint32_t stack, 
         verdict.caller = stack;
         if (role == ROLE_CALLER || (!futex && !kernel))
             break;
-        if (!decided && role != ROLE_PLUMBING) {
-            verdict.idle = role == ROLE_IDLE;
-            decided = true;
-        }
+        if (verdict.role == ROLE_PLUMBING)
+            verdict.role = role;
     }
     return verdict;
 }
@@ -189,7 +186,9 @@ static const struct verdict *verdict_of(struct lock_classes *classes, const stru
 enum lock_type lock_row_type(struct lock_classes *classes, const struct table_row *row) {
     enum lock_type type = stored_type(classes, row);
 
-    return type == LOCK_FUTEX && verdict_of(classes, row)->idle ? LOCK_CONDVAR : type;
+    if (!(LOCK_TYPE_BIT(type) & LOCK_TYPES_USER) || verdict_of(classes, row)->role == ROLE_PLUMBING)
+        return type;
+    return verdict_of(classes, row)->role == ROLE_IDLE ? LOCK_CONDVAR : LOCK_FUTEX;
 }
 
 uint32_t lock_row_caller(struct lock_classes *classes, const struct table_row *row) {

@@ -20,7 +20,7 @@ def contend_rate(scope, program, workload):
 
 
 def messaging_rate(scope):
-    output = scope.run("perf", "bench", "sched", "messaging", "-g", 10, "-l", 400).output()
+    output = scope.run("perf", "bench", "sched", "messaging", "-g", 10, "-l", 100).output()
     return 1 / float(re.search(r"Total time: ([\d.]+)", output)[1])
 
 

@@ -1,11 +1,12 @@
 """Futex waits and off-CPU time, judged by the waiting threads' own clocks."""
 
 import json
+import subprocess
 
 import pytest
 
 from contention import function_of, functions_of
-from harness import ALICE, BOB
+from harness import ALICE, BOB, open_directory
 
 FAVOURED = ["nice", "-n", "-15"]
 
@@ -30,9 +31,21 @@ def by_function(daemon, truth, event):
     return {function_of(entry["symbol"]): entry for entry in report["entries"]}
 
 
-@pytest.fixture(scope="module", params=[(), ("-static",)], ids=["dynamic", "static"])
+def nameless_libc(programs):
+    """The directory of a copy of libc that leads to no debug file, even if one is installed."""
+    directory = open_directory(programs.directory)
+    libc = subprocess.check_output(["gcc", "-print-file-name=libc.so.6"], text=True).strip()
+    subprocess.run(["objcopy", "--remove-section=.note.gnu.build-id",
+                    "--remove-section=.gnu_debuglink", libc, directory / "libc.so.6"], check=True)
+    return directory
+
+
+@pytest.fixture(scope="module", params=["dynamic", "static", "stripped"])
 def locks(request, sleepy, programs):
-    return play(sleepy, programs, "locks", 12, *request.param)
+    flags = ["-static"] if request.param == "static" else []
+    if request.param == "stripped":
+        flags = [f"-Wl,-rpath,{nameless_libc(programs)}"]
+    return play(sleepy, programs, "locks", 12, *flags)
 
 
 @pytest.mark.threaded
@@ -57,6 +70,7 @@ def test_idle_waits_are_kept_apart(sleepy, locks):
     assert not (idlers - {"hold_locks"}) & set(by_caller(sleepy, locks, "-Y", "futex"))
     assert "post_entry" not in by_caller(sleepy, locks, "-Y", "condvar")
     assert "post_entry" not in by_caller(sleepy, locks)
+    assert sleepy.json("lock", "-Y", "futex,condvar", "-p", locks["pid"])["unresolved"] == 0
 
 
 def test_a_user_sees_only_their_own_futexes(sleepy, programs):

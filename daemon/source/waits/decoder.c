@@ -123,7 +123,7 @@ static void complete_sleep(void *userdata, const struct resume *resume,
     struct waits_decoder *decoder = userdata;
     struct sample_wait wait = {
         .address = payload->futex,
-        .type = payload->flags & WAIT_JOIN ? LOCK_CONDVAR : LOCK_FUTEX,
+        .type = payload->flags & WAIT_IDLE ? LOCK_CONDVAR : LOCK_FUTEX,
     };
 
     if (payload->flags & WAIT_OFF_CPU) {
