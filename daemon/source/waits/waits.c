@@ -16,6 +16,8 @@
 
 #include "bpf/waits.skel.h"
 
+#define KERNEL_BTF_PATH "/sys/kernel/btf/vmlinux"
+
 /* Threads that can be followed at once. Each costs the kernel about 200 bytes. */
 #define WAITERS_PER_CPU 4096
 #define WAITERS_MIN 16384
@@ -75,7 +77,7 @@ static int probe(struct waits *waits, struct error *error) {
 
     if (!kernel)
         return error_set(error, -errno,
-                         "cannot read /sys/kernel/btf/vmlinux: %m; use a kernel built with "
+                         "cannot read " KERNEL_BTF_PATH ": %m; use a kernel built with "
                          "CONFIG_DEBUG_INFO_BTF=y");
     wait_support_probe(kernel, &waits->support);
     btf__free(kernel);
@@ -103,6 +105,8 @@ static int load_programs(struct waits *waits, struct waits_bpf *programs) {
 }
 
 static int load(struct waits *waits, struct error *error) {
+    /* Given a path, libbpf does not search the modules' BTF, which takes CAP_SYS_ADMIN. */
+    LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = KERNEL_BTF_PATH);
     struct binaries *binaries = waits->config.binaries;
     struct waits_bpf *programs;
     void *totals = MAP_FAILED;
@@ -114,7 +118,7 @@ static int load(struct waits *waits, struct error *error) {
     if (r < 0)
         return r;
     waits->cpu_count = MAX(libbpf_num_possible_cpus(), 1);
-    programs = waits_bpf__open();
+    programs = waits_bpf__open_opts(&options);
     r = programs ? load_programs(waits, programs) : -ENOMEM;
     if (r >= 0) {
         totals = mmap(NULL, waits->cpu_count * sizeof(struct wait_totals), PROT_READ, MAP_SHARED,
