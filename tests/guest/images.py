@@ -114,7 +114,7 @@ def debian_disk(packages):
     require("mmdebstrap", "mke2fs")
 
     def make(directory):
-        _bootstrap("bookworm", "apt", ["systemd-sysv", *packages], directory / "tree")
+        _bootstrap("bookworm", "apt", ["systemd-sysv", "dbus", *packages], directory / "tree")
         run("mke2fs", "-q", "-t", "ext4", "-d", directory / "tree", directory / "disk.img", "2G")
         shutil.rmtree(directory / "tree")
 
