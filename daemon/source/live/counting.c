@@ -25,6 +25,20 @@ struct counting {
     struct shard *shard;
 };
 
+/* The kernel gives the same error for an event that it lacks. */
+static int explain_missing_controller(const struct event *event, const struct perf_event_attr *attr,
+                                      int cpu, struct error *error) {
+    AUTO_CLOSE int fd = event_open(event->name, attr, 0, cpu, 0, error);
+
+    if (fd < 0)
+        return fd;
+    return error_set(
+        error, -ENOENT,
+        "cannot count %s in the cgroup, which lacks the perf_event controller: unmount "
+        "it from cgroup v1, or enable any controller in the root's cgroup.subtree_control",
+        event->name);
+}
+
 static int open_counter(struct counting *counting, const struct event *event,
                         const struct event_part *part, pid_t tid, int cpu, struct error *error) {
     bool by_cgroup = tid < 0 && counting->cgroup_fd >= 0 && !event->uncore;
@@ -36,6 +50,8 @@ static int open_counter(struct counting *counting, const struct event *event,
     attr.precise_ip = 0;
     fd = event_open(event->name, &attr, by_cgroup ? counting->cgroup_fd : tid, cpu,
                     by_cgroup ? PERF_FLAG_PID_CGROUP : 0, error);
+    if (fd == -ENOENT && by_cgroup)
+        return explain_missing_controller(event, &attr, cpu, error);
     if (fd < 0)
         return fd == -ESRCH || (fd == -ENODEV && cpu > 0) ? 0 : fd;
     if (vector_push(&counting->counters, (struct counter){.event = event, .cpu = cpu}) < 0)
