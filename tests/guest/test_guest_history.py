@@ -5,10 +5,8 @@ import pytest
 from machine import wait_until
 
 SECOND = 10**9
-
-
-def samples_of(report, symbol):
-    return sum(entry["self_samples"] for entry in report["entries"] if entry["symbol"] == symbol)
+HOUR = 3600
+MONTH = 30 * 24 * HOUR  # longer than history is kept
 
 
 def step_clock(guest, seconds):
@@ -16,24 +14,32 @@ def step_clock(guest, seconds):
 
 
 @pytest.mark.kernels("6.1")
-@pytest.mark.parametrize("seconds", [-3600, 30 * 86400], ids=["back", "ahead"])
-def test_a_step_of_the_clock_loses_and_repeats_nothing(guest, programs, seconds):
-    everything = ("--since", "@1", "--until", "+100d")
-    with guest.profd("-F", 499) as daemon:
-        guest.run([programs.compile("burn.c", "-DNAME=before"), 0.3])
-        before = daemon.json("report")
-        step_clock(guest, seconds)
-        try:
-            guest.run([programs.compile("burn.c", "-DNAME=after"), 0.3])
-            after = daemon.json("report")
-            wait_until(lambda: daemon.json("status")["history"]["blocks"], "a block to be saved")
-            both = daemon.json("report", *everything)
-        finally:
-            step_clock(guest, -seconds)
+def test_steps_of_the_clock_lose_and_repeat_nothing(guest, programs):
+    with guest.spawn([guest.copy(programs.compile("burn.c")), 1000]) as child, \
+            guest.profd("--pid", child.pid, "--no-locks") as daemon:
+        def report(*span):
+            return daemon.json("report", "-s", "comm", *span)
 
-    assert samples_of(both, "before") == samples_of(before, "before") > 50
-    assert samples_of(both, "after") == samples_of(after, "after") > 50
-    assert samples_of(after, "before") == 0
-    [gap] = both["gaps"]
-    assert (gap["until"] - gap["since"]) / SECOND == pytest.approx(abs(seconds), abs=300)
-    assert both["covered"] < 300 * SECOND
+        def collect():
+            wait_until(lambda: report()["samples"] > 30, "samples in the last 5 minutes")
+
+        collect()
+        step_clock(guest, MONTH)
+        try:
+            collect()
+        finally:
+            step_clock(guest, -MONTH - HOUR)
+        try:
+            collect()
+            child.signal("STOP")
+            wait_until(lambda: daemon.json("status")["history"]["blocks"] >= 2, "saved blocks")
+            recent = report("--until", "+1m")
+            everything = report("--since", "@1", "--until", "+100d")
+            taken = daemon.json("status")["samples"]
+        finally:
+            step_clock(guest, HOUR)
+
+    assert everything["samples"] == taken > recent["samples"] + 60
+    assert [(gap["until"] - gap["since"]) / SECOND for gap in everything["gaps"]] == \
+        pytest.approx([HOUR, MONTH], abs=600)
+    assert everything["covered"] < 600 * SECOND
