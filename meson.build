@@ -8,7 +8,6 @@ project('profd', 'c',
 cc = meson.get_compiler('c')
 fs = import('fs')
 top = include_directories('.')
-list_sources = find_program('.list-sources')
 
 add_project_arguments(
   '-D_GNU_SOURCE',
@@ -41,11 +40,8 @@ subdir('common')
 subdir('bpf')
 subdir('daemon')
 subdir('client')
-foreach optional : ['units', 'man']
-  if fs.exists(optional / 'meson.build')
-    subdir(optional)
-  endif
-endforeach
+subdir('units')
+subdir('man')
 if get_option('tests')
   subdir('tests')
 endif

@@ -2,10 +2,8 @@ clang = find_program('clang')
 bpftool = find_program('bpftool', dirs: ['/usr/sbin', '/sbin'])
 multiarch = run_command(clang, '-print-multiarch', check: false).stdout().strip()
 
-bpf_programs = run_command(list_sources, '*.bpf.c', check: true).stdout().split()
-
 bpf_skeletons = []
-foreach source : bpf_programs
+foreach source : ['sampler.bpf.c', 'waits.bpf.c']
   name = source.split('.')[0]
   object = custom_target(name + '.bpf.o',
     input: source,

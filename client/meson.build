@@ -1,20 +1,16 @@
-client_sources = []
-foreach source : run_command(list_sources, '*.c', 'render/*.c', check: true).stdout().split()
-  if source != 'main.c'
-    client_sources += files(source)
-  endif
-endforeach
+client_sources = files(
+  'annotate.c', 'annotate_arrows.c', 'annotate_source.c', 'annotate_view.c', 'command_line.c',
+  'complete.c', 'connection.c', 'diff.c', 'export.c', 'flamegraph.c', 'help.c', 'list.c', 'lock.c',
+  'lock_options.c', 'lock_table.c', 'options.c', 'output.c', 'record.c', 'report.c', 'stacks.c',
+  'stat.c', 'status.c', 'timeline.c', 'top.c', 'top_views.c',
+  'render/entry.c', 'render/flame.c', 'render/flame_svg.c', 'render/format.c', 'render/grid.c',
+  'render/header.c', 'render/json_output.c', 'render/rate.c', 'render/screen.c', 'render/tree.c',
+)
 
 # Defines `pprof`, which profctl and the exporter share.
-pprof = dependency('', required: false)
-if fs.exists('pprof/meson.build')
-  subdir('pprof')
-endif
-
+subdir('pprof')
 client_generated = []
-if fs.exists('render/meson.build')
-  subdir('render')
-endif
+subdir('render')
 
 client_dependencies = [common, dependency('ncursesw'), pprof]
 client = declare_dependency(
@@ -23,18 +19,10 @@ client = declare_dependency(
   ),
   dependencies: client_dependencies,
 )
+executable('profctl', 'main.c', dependencies: client, install: true)
 
-if fs.exists('main.c')
-  executable('profctl', 'main.c', client_sources, client_generated,
-    dependencies: client_dependencies, install: true)
-endif
+# Defines `exporter`: all of profd-exporter but its main().
+subdir('exporter')
+executable('profd-exporter', 'exporter/main.c', dependencies: exporter, install: true)
 
-exporter = dependency('', required: false)
-if fs.exists('exporter/meson.build')
-  # Defines `exporter`: all of profd-exporter but its main().
-  subdir('exporter')
-  executable('profd-exporter', 'exporter/main.c', dependencies: exporter, install: true)
-endif
-if fs.exists('completion/meson.build')
-  subdir('completion')
-endif
+subdir('completion')

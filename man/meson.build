@@ -1,6 +1,15 @@
 lowdown = find_program('lowdown')
 
-foreach source : run_command(list_sources, '*.[0-9].md', check: true).stdout().split()
+pages = [
+  'io.profd.Query.7.md', 'profctl-annotate.1.md', 'profctl-diff.1.md', 'profctl-export.1.md',
+  'profctl-flamegraph.1.md', 'profctl-list.1.md', 'profctl-lock.1.md', 'profctl-record.1.md',
+  'profctl-report.1.md', 'profctl-stat.1.md', 'profctl-status.1.md', 'profctl-timeline.1.md',
+  'profctl-top.1.md', 'profctl.1.md', 'profd-collection.7.md', 'profd-deploy.7.md',
+  'profd-events.7.md', 'profd-exporter.8.md', 'profd-history.5.md', 'profd-reader.8.md',
+  'profd-recordings.7.md', 'profd-symbols.7.md', 'profd.8.md', 'profd.conf.5.md',
+]
+
+foreach source : pages
   page = fs.stem(source)
   section = page.split('.')[-1]
   custom_target(page,

@@ -1,18 +1,36 @@
 cmocka = dependency('cmocka')
 everything = [daemon, reader, client, exporter]
 
-foreach source : run_command(list_sources, 'unit/test_*.c', check: true).stdout().split()
-  test(fs.stem(source), executable(fs.stem(source), source, dependencies: [cmocka, everything]),
-    timeout: 120)
+unit_tests = [
+  'binaries', 'cgroup_path', 'client_text', 'codec', 'common', 'comparison', 'config', 'extents',
+  'hist', 'history', 'history_format', 'lock_type', 'merge', 'process_scan', 'processes',
+  'publisher', 'reader_client', 'tables', 'timespan', 'unwind_step', 'waits',
+]
+foreach name : unit_tests
+  test(name,
+    executable('test_' + name, 'unit' / 'test_' + name + '.c', dependencies: [cmocka, everything]),
+    timeout: 120,
+  )
 endforeach
 
 # Programs that the system tests and the benchmarks run against our libraries.
-foreach source : run_command(list_sources, 'system/tool_*.c', 'bench/tool_*.c', check: true).stdout().split()
+tools = [
+  'system/tool_events.c', 'system/tool_reader.c', 'system/tool_sandbox.c', 'system/tool_stacks.c',
+  'bench/tool_history.c', 'bench/tool_scale.c',
+]
+foreach source : tools
   executable(fs.stem(source), source, dependencies: everything)
 endforeach
 
+fuzz_targets = [
+  'command_line', 'config', 'elf', 'events', 'history_block', 'kallsyms', 'perf_map', 'perfdata',
+  'tables', 'timespan', 'varlink',
+]
 if get_option('fuzz')
-  foreach source : run_command(list_sources, 'fuzz/fuzz_*.c', check: true).stdout().split()
-    executable(fs.stem(source), source, dependencies: everything, link_args: '-fsanitize=fuzzer')
+  foreach name : fuzz_targets
+    executable('fuzz_' + name, 'fuzz' / 'fuzz_' + name + '.c',
+      dependencies: everything,
+      link_args: '-fsanitize=fuzzer',
+    )
   endforeach
 endif
