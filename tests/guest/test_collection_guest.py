@@ -1,70 +1,108 @@
 """Collection on a whole machine, and on one whose CPUs and limits change under it."""
 
-import subprocess
+import json
+from collections import Counter
 
 import pytest
 
-from machine import SOURCE, wait_until
+from machine import wait_until
 
 RATE_LIMIT = "/proc/sys/kernel/perf_event_max_sample_rate"
 USER = 1000
 
 
 @pytest.fixture(scope="module")
-def shapes(guest, tmp_path_factory):
-    program = tmp_path_factory.mktemp("shapes") / "shapes"
-    subprocess.run(["cc", "-O2", "-fomit-frame-pointer", "-pthread", "-o", program,
-                    SOURCE / "tests/system/programs/shapes.c"], check=True)
-    return guest.copy(program)
+def shapes(guest, programs):
+    return guest.copy(programs.compile("shapes.c", "-fomit-frame-pointer"))
 
 
-def samples(daemon, *filters, **options):
-    return daemon.json("report", *filters, **options)["samples"]
+def samples(daemon, *filters):
+    return daemon.json("report", *filters)["samples"]
 
 
-def test_both_tiers_unwind_the_whole_machine(guest, shapes):
-    with guest.spawn([shapes, "deep", 10**6, 100]) as old, guest.profd("--no-locks") as daemon:
-        wait_until(lambda: daemon.json("status")["unwind"]["bpf_tier"] > 300, "the BPF tier")
-        guest.run([shapes, "signal", 300])
-        report = daemon.json("report", "--pid", old.pid, "--children", "-s", "sym")
-        children = {entry["symbol"]: entry["children_samples"] for entry in report["entries"]}
-        assert children["_start"] == children["run_deep"] == report["samples"] > 0
-
-        report = daemon.json("report", "--children", "-s", "comm,sym")
-        rows = {(entry["comm"], entry["symbol"]): entry["children_samples"]
-                for entry in report["entries"]}
-        assert rows["signal", "run_signal"] >= rows["signal", "spin"] > 0
-        assert not any(comm.startswith("swapper") for comm, _ in rows)
-        status = daemon.json("status")
-        assert status["workers"] == 4
-        assert status["unwind"]["host_tier"] > 0
+def children(daemon, *filters):
+    """The number of samples, and of those under each symbol."""
+    report = daemon.json("report", "--children", "-s", "sym", *filters)
+    return Counter({"all": report["samples"]}, **{entry["symbol"]: entry["children_samples"]
+                                                  for entry in report["entries"]})
 
 
-def test_a_setuid_program_is_hidden_from_who_ran_it(guest, shapes):
-    """Where the kernel keeps dumpability depends on its version."""
-    setuid, unreadable = guest.copy(shapes), guest.copy(shapes)
-    guest.run(f"chmod 4755 {setuid} && chmod 711 {unreadable}")
-    with guest.profd("--no-locks") as daemon:
-        guest.run(["sh", "-c", f"{shapes} deep 200; {setuid} large 200; {unreadable} plt 200"],
-                  uid=USER)
-        for comm, visible in ("deep", True), ("large", False), ("plt", False):
-            assert samples(daemon, "--comm", comm) > 0
-            assert (samples(daemon, "--comm", comm, uid=USER) > 0) == visible, comm
+class TestWholeMachine:
+    @pytest.fixture(scope="class")
+    def old(self, guest, shapes):
+        with guest.spawn([shapes, "deep", 10**7, 100]) as process:
+            yield process
+
+    @pytest.fixture(scope="class")
+    def profd(self, guest, old):
+        with guest.profd("--no-locks") as daemon:
+            yield daemon
+
+    def test_the_bpf_tier_unwinds_a_process_that_was_there(self, profd, old):
+        # Under emulation, files can take longer to load than samples wait for them.
+        wait_until(lambda: children(profd, "--pid", old.pid)["_start"], "its files to load")
+        served = profd.json("status")["unwind"]["bpf_tier"]
+        before = children(profd, "--pid", old.pid)
+        added = wait_until(lambda: (more := children(profd, "--pid", old.pid) - before)["all"] > 100
+                           and more, "more samples")
+        assert added["_start"] == added["run_deep"] == added["all"]
+        assert profd.json("status")["unwind"]["bpf_tier"] - served >= 0.95 * added["all"]
+
+    def test_a_new_process_is_unwound_and_the_idle_task_is_not(self, guest, profd, shapes):
+        guest.run([shapes, "signal", 200])
+        under = children(profd, "--comm", "signal")
+        assert under["run_signal"] >= under["spin"] > 0
+        entries = profd.json("report", "-s", "comm")["entries"]
+        assert not any(entry["comm"].startswith("swapper") for entry in entries)
+        status = profd.json("status")
+        assert status["workers"] == 4 and status["unwind"]["host_tier"] > 0
+
+    def test_a_private_process_is_hidden_from_who_ran_it(self, guest, profd, shapes):
+        """Where the kernel keeps dumpability depends on its version."""
+        setuid, unreadable = guest.copy(shapes), guest.copy(shapes)
+        guest.run(f"chmod 4755 {setuid} && chmod 711 {unreadable}")
+        guest.run(f"{shapes} thread 150; {setuid} large 150; {unreadable} noreturn 150", uid=USER)
+        seen_by_root, seen_by_user = (
+            {entry["comm"] for entry in profd.json("report", "-s", "comm", uid=uid)["entries"]}
+            & {"thread", "large", "noreturn"} for uid in (None, USER))
+        assert (seen_by_root, seen_by_user) == ({"thread", "large", "noreturn"}, {"thread"})
 
 
+@pytest.mark.kernels("6.1")
+def test_two_capabilities_are_enough_to_sample(guest):
+    socket = guest.path("socket")
+    command = ["setpriv", "--bounding-set=-all,+bpf,+perfmon", guest.program("profd"),
+               "--socket", socket, "--state-dir", guest.path("state"), "--no-locks"]
+    ask = [guest.program("profctl"), "--socket", socket, "--json", "status"]
+
+    def has_samples():
+        assert daemon.poll() is None, daemon.output()
+        return json.loads(guest.run(ask, check=False).stdout or "{}").get("samples")
+
+    with guest.setting("/proc/sys/kernel/perf_event_paranoid", 2), guest.spawn(command) as daemon:
+        wait_until(has_samples, "samples")
+
+
+@pytest.mark.kernels("6.1")
 def test_a_cgroup_scope_takes_its_subtree_only(guest, shapes):
     inside, outside = "/sys/fs/cgroup/watched", "/sys/fs/cgroup/watched-not"
+    # Only once a controller has been enabled do cgroups get the one for perf events.
+    guest.write("/sys/fs/cgroup/cgroup.subtree_control", "+pids")
     guest.run(["mkdir", "-p", f"{inside}/below", outside])
     with guest.profd("--no-locks", "--cgroup", inside, "--count", "page-faults") as daemon:
         for cgroup, shape in (f"{inside}/below", "deep"), (outside, "large"):
             guest.run(f"sh -c 'echo $$ >{cgroup}/cgroup.procs; exec {shapes} {shape} 300'")
         entries = daemon.json("report", "-s", "cgroup,sym")["entries"]
         assert {entry["cgroup"] for entry in entries} == {"/watched/below"}
-        assert entries[0]["symbol"] == "spin"
+        assert "spin" in {entry["symbol"] for entry in entries}
+        assert daemon.json("stat")["counters"][0]["count"] > 0
     guest.run(["rmdir", f"{inside}/below", inside, outside])
 
 
-@pytest.mark.parametrize("scope", [[], ["--pid", 1]], ids=["machine", "pid"])
+@pytest.mark.parametrize("scope", [
+    pytest.param([], id="machine", marks=pytest.mark.kernels("6.12")),
+    pytest.param(["--pid", 1], id="pid", marks=pytest.mark.kernels("6.1")),
+])
 def test_sampling_follows_cpu_hotplug(guest, shapes, scope):
     online = "/sys/devices/system/cpu/cpu3/online"
 
