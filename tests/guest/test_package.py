@@ -100,9 +100,13 @@ class Host:
         report = self.json("report", "-s", "sym", "--since", "1h", *arguments, **options)
         return {entry["symbol"]: entry["self_samples"] for entry in report["entries"]}
 
-    def service(self, unit, uid, *command):
-        self.run(["systemd-run", "--wait", "--unit", unit, "setpriv", f"--reuid={uid}",
-                  f"--regid={uid}", "--clear-groups", *command])
+    def service(self, unit, uid, program, function):
+        """Runs a burner until it has samples: a guest on a busy host misses timer interrupts."""
+        def has_enough():
+            self.run(["systemd-run", "--wait", "--unit", unit, "setpriv", f"--reuid={uid}",
+                      f"--regid={uid}", "--clear-groups", program, 1])
+            return self.symbols("--uid", uid).get(function, 0) > 20
+        wait_until(has_enough, f"samples in {function}")
 
     def show(self, name, unit="profd"):
         return self.run(["systemctl", "show", "--value", "-p", name, unit]).stdout.strip()
@@ -115,8 +119,8 @@ def host(release, programs, tmp_path_factory):
     guest = Guest("6.1", tmp_path_factory.mktemp("systemd"), disk)
     try:
         installed = Host(guest, release.package, programs)
-        installed.service("web", ALICE, "/home/shared/burn", 1)
-        installed.service(HOSTILE_UNIT, BOB, "/tmp/private/secret", 1)
+        installed.service("web", ALICE, "/home/shared/burn", "burn")
+        installed.service(HOSTILE_UNIT, BOB, "/tmp/private/secret", "secret")
         yield installed
     finally:
         guest.close()
@@ -240,7 +244,7 @@ def test_the_manuals_drop_in_does_without_sys_admin(host, programs):
     started = int(host.run("date +%s").stdout) + 1
     assert "sys_admin" not in host.show("CapabilityBoundingSet")
     program = host.guest.copy(f"/mnt{programs.compile('burn.c', '-DNAME=modest')}")
-    host.service("modest", ALICE, program, 1)
+    host.service("modest", ALICE, program, "modest")
     assert {"modest", "main"} <= set(host.symbols("--unit", "modest", "--children"))
     assert "do_syscall_64" in host.symbols("--children", "--since", f"@{started}")
     assert "kernel locks on, futexes on" in host.run("profctl status").stdout
