@@ -15,7 +15,6 @@ import pytest
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("PROFD_TEST_CACHE", "/var/cache/profd-tests"))
-MIRROR = os.environ.get("PROFD_TEST_MIRROR", "http://deb.debian.org/debian")
 KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 BOOT_MODULES = ["virtio_pci", "virtio_console", "virtio_blk", "9pnet_virtio", "9p",
                 "crc32c_generic", "ext4"]
@@ -54,6 +53,17 @@ def cached(name, make):
     return CACHE / name
 
 
+def mirror():
+    """The Debian mirror that apt uses. A machine can have its packages but no lists yet."""
+    def listed():
+        return run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian",
+                   "Created-By: Packages").split()
+
+    if not listed():
+        subprocess.run(["apt-get", "-qq", "update"], capture_output=True)
+    return next(iter(listed()), None) or pytest.skip("apt knows no Debian mirror")
+
+
 class Kernel:
     """Debian's current kernel of a series, unpacked."""
 
@@ -65,6 +75,7 @@ class Kernel:
         self.release = self.image.name.removeprefix("vmlinuz-")
 
     def _fetch(self, directory):
+        mirror()  # fetches apt's lists if there are none
         listing = subprocess.run(["apt-cache", "depends", KERNELS[self.series]],
                                  capture_output=True, text=True).stdout
         match = re.search(rf"Depends: linux-image-({re.escape(self.series)}\.\S+)", listing)
@@ -101,8 +112,9 @@ class Kernel:
 
 
 def _bootstrap(suite, variant, packages, target):
+    source = os.environ.get("PROFD_TEST_MIRROR") or mirror()
     run("unshare", "--mount", "--propagation=private", "mmdebstrap", f"--variant={variant}",
-        f"--include={','.join(packages)}", suite, target, f"deb {MIRROR} {suite} main")
+        f"--include={','.join(packages)}", suite, target, f"deb {source} {suite} main")
 
 
 def _name(kind, packages):
