@@ -13,6 +13,9 @@
 #define VARLINK_MAX_REQUEST_BYTES MIB
 #define VARLINK_MAX_REQUEST_DEPTH 32
 
+/* Among a reply's notes, this one says that asking again later may give more. */
+#define VARLINK_NOTE_INCOMPLETE "The latest samples may be missing: a file is still being read."
+
 /* Parses `size` bytes as exactly one object. -EBADMSG, or -ELOOP past `max_depth` levels. */
 int varlink_parse(const char *text, size_t size, int max_depth, json_object **message);
 

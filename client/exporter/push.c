@@ -17,8 +17,8 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/string_pool.h"
-#include "common/text.h"
 #include "common/timespan.h"
+#include "common/varlink.h"
 
 #define QUERY_TIMEOUT_NS (5 * NS_PER_MINUTE)
 #define BACKOFF_MAX_NS (2 * NS_PER_MINUTE)
@@ -211,7 +211,7 @@ static bool is_incomplete(const json_object *reply) {
     const json_object *notes = json_get(reply, "notes");
 
     for (size_t i = 0; i < json_length(notes); i++)
-        if (text_starts_with(json_text_at(notes, i), "The latest samples may be missing"))
+        if (strcmp(json_text_at(notes, i), VARLINK_NOTE_INCOMPLETE) == 0)
             return true;
     return false;
 }

@@ -3,6 +3,7 @@
 #include "daemon/query/select.h"
 
 #include "common/clock.h"
+#include "common/varlink.h"
 #include "daemon/query/select_event.h"
 #include "daemon/shard/merge.h"
 #include "daemon/store/history.h"
@@ -168,7 +169,7 @@ static void note_why_empty(const struct selector *selector) {
     else if (live && (selector->kind == EVENT_OFF_CPU || selector->kind == EVENT_RUN_QUEUE))
         json_push_format(selection->notes,
                          "No %s time was recorded. It is collected only when profd has off-cpu "
-                         "among its events, or during `profctl record -e off-cpu`.",
+                         "among its events; see Event= in profd.conf.",
                          selection->event);
     else if (sees_all)
         json_push_format(selection->notes, "No %s %s recorded during this span.", selection->event,
@@ -249,8 +250,7 @@ int query_select(struct query *query, const struct filter *filter,
     if (!selection.notes || !selection.table)
         return -ENOMEM;
     if (filter->until_ns > clock_now_ns(CLOCK_REALTIME) - SETTLED_NS && query_drain(query) < 0)
-        json_push_format(selection.notes,
-                         "The latest samples may be missing: a file is still being read.");
+        json_push_format(selection.notes, VARLINK_NOTE_INCOMPLETE);
     r = select_event(query, filter, &selection);
     if (r >= 0)
         r = run(&selector, options);

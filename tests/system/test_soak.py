@@ -104,7 +104,8 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
                  for key in idle} for start in range(0, SECONDS // 4 * 4, SECONDS // 4)]
     print(json.dumps({"quarters": quarters, "outcomes": outcomes, "taken": status["taken"],
                       "stored": report["samples"], "losses": status["losses"],
-                      "unwind": status["unwind"], "disk_bytes": status["history"]["disk_bytes"]}, indent=1))
+                      "unwind": status["unwind"],
+                      "disk_bytes": status["history"]["disk_bytes"]}, indent=1))
 
     assert report["samples"] == status["samples"] > 0
     assert outcomes["answered"] and set(outcomes) <= {"answered", "io.profd.Query.QuotaExceeded"}

@@ -9,8 +9,7 @@
 #include "bpf/sampler.skel.h"
 #include "common/log.h"
 #include "common/text.h"
-
-#define KERNEL_BTF_PATH "/sys/kernel/btf/vmlinux"
+#include "daemon/source/kernel_btf.h"
 
 /* Room for the rows of node, Python and some twenty libraries; larger machines run more. */
 #define ROWS_BASE (1280 * 1024)
@@ -109,7 +108,6 @@ static void choose_sizes(struct programs *programs, bool scope_by_pid) {
 
 int programs_load(struct programs *programs, bool scope_by_pid, uint64_t scope_cgroup_id,
                   struct error *error) {
-    /* Naming the kernel's BTF keeps libbpf from searching modules', which takes CAP_SYS_ADMIN. */
     LIBBPF_OPTS(bpf_object_open_opts, options, .btf_custom_path = KERNEL_BTF_PATH);
     struct bpf_test_run_opts run = {.sz = sizeof(run)};
     int result = programs_check_privilege(error);

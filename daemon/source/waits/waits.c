@@ -10,13 +10,12 @@
 
 #include "common/log.h"
 #include "daemon/binary/binaries.h"
+#include "daemon/source/kernel_btf.h"
 #include "daemon/source/waits/probe.h"
 #include "daemon/source/waits/sleeps.h"
 #include "daemon/source/waits/tracer.h"
 
 #include "bpf/waits.skel.h"
-
-#define KERNEL_BTF_PATH "/sys/kernel/btf/vmlinux"
 
 /* Threads that can be followed at once. Each costs the kernel about 200 bytes. */
 #define WAITERS_PER_CPU 4096
