@@ -23,6 +23,11 @@ def top(daemon, busy, tmp_path):
         yield terminal
 
 
+def in_a_graph(name):
+    """A caller, rather than the row that a function gets once a sample falls into it."""
+    return rf"(?<!\] ){name}"
+
+
 def test_it_refreshes_until_paused(top):
     def samples(screen):
         return re.search(r"Samples: (\d+) ", screen)[1]
@@ -51,13 +56,13 @@ def test_sorting_and_filtering(top):
 
 def test_unfolding_callers_and_annotating(top):
     top.press("Down", "Enter")
-    top.expect(r"--thirty\n( +descend\n){4} +main", without="outer")
+    top.expect(r"--thirty\n( +descend\n){4} +main", without=in_a_graph("outer"))
     top.press("a")
     top.expect(r"Function: thirty[\s\S]*imul")
     top.press("q")
     top.expect("--thirty")
     top.press("Enter")
-    top.expect(r"\[\.\] thirty", without="descend")
+    top.expect(r"\[\.\] thirty", without=in_a_graph("descend"))
 
 
 def test_help_and_resizing(top):
