@@ -6,7 +6,8 @@ pages = [
   'profctl-report.1.md', 'profctl-stat.1.md', 'profctl-status.1.md', 'profctl-timeline.1.md',
   'profctl-top.1.md', 'profctl.1.md', 'profd-collection.7.md', 'profd-deploy.7.md',
   'profd-events.7.md', 'profd-exporter.8.md', 'profd-history.5.md', 'profd-reader.8.md',
-  'profd-recordings.7.md', 'profd-symbols.7.md', 'profd.8.md', 'profd.conf.5.md',
+  'profd-performance.7.md', 'profd-recordings.7.md', 'profd-symbols.7.md', 'profd.8.md',
+  'profd.conf.5.md',
 ]
 
 foreach source : pages
