@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "common/search.h"
+
 static_assert(sizeof(struct code_record) == 24, "no padding reaches a table");
 
 int code_open(struct code *code, const void *bytes, size_t size) {
@@ -38,18 +40,10 @@ struct instruction code_at(const struct code *code, size_t index) {
 
 bool code_find(const struct code *code, uint64_t offset, size_t *index) {
     const struct code_record *records = code->flat.records;
-    size_t low = 0, high = code->flat.count;
+    size_t below = COUNT_AT_MOST(records, code->flat.count, offset, offset);
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (records[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (!low || offset - records[low - 1].offset >= records[low - 1].size)
+    if (!below || offset - records[below - 1].offset >= records[below - 1].size)
         return false;
-    *index = low - 1;
+    *index = below - 1;
     return true;
 }

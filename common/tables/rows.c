@@ -1,5 +1,7 @@
 #include "common/tables/rows.h"
 
+#include "common/search.h"
+
 int rows_open(struct rows *rows, const void *bytes, size_t size) {
     struct flat flat;
     int result = flat_open(&flat, FLAT_ROWS, sizeof(struct unwind_row), bytes, size);
@@ -15,15 +17,7 @@ int rows_write(const struct rows *rows, struct buffer *out) {
 }
 
 uint32_t rows_find(const struct rows *rows, uint64_t offset) {
-    size_t low = 0, high = rows->count;
+    size_t below = COUNT_AT_MOST(rows->items, rows->count, offset, offset);
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (rows->items[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low ? rows->items[low - 1].rule : UNWIND_GAP;
+    return below ? rows->items[below - 1].rule : UNWIND_GAP;
 }

@@ -9,6 +9,7 @@
 #include <errno.h>
 
 #include "common/cleanup.h"
+#include "common/search.h"
 
 #define LAST_SYMBOL_SIZE 4096
 
@@ -46,9 +47,7 @@ static const struct piece *piece_at(const struct symbols *symbols, enum symbol_s
     return &pieces[space == SYMBOL_CODE ? index : symbols->flat.split + index];
 }
 
-struct symbol symbols_at(const struct symbols *symbols, enum symbol_space space, size_t index) {
-    const struct piece *piece = piece_at(symbols, space, index);
-
+static struct symbol symbol_of_piece(const struct symbols *symbols, const struct piece *piece) {
     return (struct symbol){
         .name = flat_string(&symbols->flat, piece->name),
         .start = piece->from - piece->lead,
@@ -56,29 +55,42 @@ struct symbol symbols_at(const struct symbols *symbols, enum symbol_space space,
     };
 }
 
+struct symbol symbols_at(const struct symbols *symbols, enum symbol_space space, size_t index) {
+    return symbol_of_piece(symbols, piece_at(symbols, space, index));
+}
+
+static const struct piece *find_piece(const struct symbols *symbols, enum symbol_space space,
+                                      uint64_t position) {
+    size_t count = symbols_count(symbols, space);
+    const struct piece *piece = count ? piece_at(symbols, space, 0) : NULL;
+    size_t below = piece ? COUNT_AT_MOST(piece, count, from, position) : 0;
+
+    if (!below)
+        return NULL;
+    piece += below - 1;
+    /* The last two tests matter only to a damaged table: callers rely on being inside. */
+    if (position - piece->from >= piece->length || piece->lead > piece->from ||
+        position - piece->from + piece->lead >= piece->symbol_size)
+        return NULL;
+    return piece;
+}
+
 bool symbols_find(const struct symbols *symbols, enum symbol_space space, uint64_t position,
                   struct symbol *symbol) {
-    size_t low = 0, high = symbols_count(symbols, space);
+    const struct piece *piece = find_piece(symbols, space, position);
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
+    if (piece)
+        *symbol = symbol_of_piece(symbols, piece);
+    return piece != NULL;
+}
 
-        if (piece_at(symbols, space, middle)->from <= position)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    if (!low)
-        return false;
+uint32_t symbols_find_run(const struct symbols *symbols, uint64_t offset, uint64_t *start) {
+    const struct piece *piece = find_piece(symbols, SYMBOL_CODE, offset);
 
-    const struct piece *piece = piece_at(symbols, space, low - 1);
-    struct symbol found = symbols_at(symbols, space, low - 1);
-    /* The last two tests matter only to a damaged table: callers rely on being inside. */
-    if (position - piece->from >= piece->length || position < found.start ||
-        position - found.start >= found.size)
-        return false;
-    *symbol = found;
-    return true;
+    if (!piece)
+        return 0;
+    *start = piece->from;
+    return piece->length;
 }
 
 int symbols_builder_add(struct symbols_builder *builder, enum symbol_space space,

@@ -29,6 +29,8 @@ int symbols_open(struct symbols *symbols, const void *bytes, size_t size);
 /* The symbol that covers `position`, never a mere neighbour. */
 bool symbols_find(const struct symbols *symbols, enum symbol_space space, uint64_t position,
                   struct symbol *symbol);
+/* The stretch of code around `offset` that is all one symbol's: its size, or 0 outside symbols. */
+uint32_t symbols_find_run(const struct symbols *symbols, uint64_t offset, uint64_t *start);
 /* For walking in order of position. A symbol that another one cuts in two comes up twice. */
 size_t symbols_count(const struct symbols *symbols, enum symbol_space space);
 struct symbol symbols_at(const struct symbols *symbols, enum symbol_space space, size_t index);

@@ -1,5 +1,6 @@
 #include "daemon/binary/kernel.h"
 
+#include "common/search.h"
 #include "daemon/binary/ingest.h"
 
 /* Samples are resolved within seconds, so unloaded code need not be known for longer. */
@@ -75,17 +76,7 @@ struct kernel_range kernel_program_range(uint64_t address, uint32_t size, const 
 
 /* The number of ranges that start at or below `address`. */
 static size_t count_ranges_below(const struct kernel *kernel, uint64_t address) {
-    size_t low = 0, high = kernel->ranges.count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (kernel->ranges.items[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return COUNT_AT_MOST(kernel->ranges.items, kernel->ranges.count, start, address);
 }
 
 void kernel_insert_range(struct kernel *kernel, const struct kernel_range *range) {

@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "common/hash.h"
+#include "common/search.h"
 #include "common/vector.h"
 #include "daemon/process/origin.h"
 
@@ -44,32 +45,12 @@ void mappings_unref(struct mappings *mappings) {
 
 /* The position of the first current mapping that ends above `address`. */
 static size_t current_search(const struct mappings *mappings, uint64_t address) {
-    size_t low = 0, high = mappings->current.count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (mappings->current.items[middle].end > address)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+    return COUNT_AT_MOST(mappings->current.items, mappings->current.count, end, address);
 }
 
 /* The position of the first ended mapping that outlasted `time_ns`. */
 static size_t ended_search(const struct mappings *mappings, uint64_t time_ns) {
-    size_t low = 0, high = mappings->ended.count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (mappings->ended.items[middle].until_ns > time_ns)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
+    return COUNT_AT_MOST(mappings->ended.items, mappings->ended.count, until_ns, time_ns);
 }
 
 static bool mapping_holds(const struct mapping *mapping, uint64_t address, uint64_t time_ns) {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "common/search.h"
 #include "common/text.h"
 
 #define INSTRUCTIONS_MAX 250000
@@ -161,17 +162,9 @@ static int load_lines(struct annotation *annotation, json_object *notes) {
 
 /* The last slot at or before `offset`, so a sample is kept even if it splits an instruction. */
 static size_t find_slot(const struct annotation *annotation, uint64_t offset) {
-    size_t low = 1, high = annotation->slots.count;
+    size_t below = COUNT_AT_MOST(annotation->slots.items, annotation->slots.count, offset, offset);
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (annotation->slots.items[middle].offset <= offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low - 1;
+    return MAX(below, 1) - 1;
 }
 
 static int count_samples(struct annotation *annotation) {

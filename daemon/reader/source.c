@@ -10,6 +10,7 @@
 #include <elfutils/libdw.h>
 
 #include "common/map.h"
+#include "common/search.h"
 #include "common/tables/lines.h"
 #include "common/text.h"
 #include "daemon/reader/demangle.h"
@@ -89,18 +90,9 @@ static void link_ranges(range_vector *ranges) {
 
 /* The owner of the innermost range that holds `address`. */
 static uint32_t find_owner(const range_vector *ranges, uint64_t address) {
-    size_t low = 0, high = ranges->count;
+    size_t below = COUNT_AT_MOST(ranges->items, ranges->count, low, address);
+    uint32_t at = below ? climb(ranges, below - 1, address) : NONE;
 
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-
-        if (ranges->items[middle].low <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-
-    uint32_t at = low ? climb(ranges, low - 1, address) : NONE;
     return at == NONE ? NONE : ranges->items[at].owner;
 }
 
