@@ -62,28 +62,23 @@ uint32_t names_add_symbol(struct names *names, struct name_symbol symbol) {
 }
 
 struct name_file *names_open_file(struct names *names, uint32_t position) {
-    const struct table_file *stored = &names->table->files.items[position];
-    const struct query *query = names->query;
     struct name_file *file = &names->files[position];
-    struct binary_viewer viewer;
+    const struct function_file *symbols;
     const char *path, *dso;
-    struct error error;
 
     if (file->opened)
         return file;
-    path = table_string(names->table, stored->path);
+    path = table_string(names->table, names->table->files.items[position].path);
     dso = *text_base_name(path) ? text_base_name(path) : NAME_UNKNOWN;
     file->opened = true;
     file->dso_id = names_add_string(names, dso);
     file->wanted = list_matches(names->wanted_dsos, dso) || list_matches(names->wanted_dsos, path);
-    if (stored->identity.kind == FILE_UNKNOWN || stored->identity.kind == FILE_LABEL)
-        return file;
-
-    viewer = (struct binary_viewer){.uid = query->viewer.uid, .sees_all = query->viewer.sees_all};
-    error.message[0] = 0;
-    if (symbol_file_open(query->services->binaries, &stored->identity, path, &viewer, &file->handle,
-                         &error) < 0)
-        file->problem = strdup(error.message);
+    symbols = functions_open(names->functions, names->table, position);
+    names->failed |= !symbols;
+    if (symbols) {
+        file->handle = symbols->handle;
+        file->problem = symbols->problem;
+    }
     return file;
 }
 
@@ -202,6 +197,7 @@ int names_new(struct query *query, const struct filter *filter, const struct sel
                          PATTERN_LIMIT);
     names->query = query;
     names->table = table;
+    names->functions = selection->functions;
     names->wanted_dsos = filter && json_length(filter->dsos) ? filter->dsos : NULL;
     names->wanted_symbols = filter && json_length(filter->symbols) ? filter->symbols : NULL;
     names->files = calloc(table->files.count, sizeof(*names->files));
@@ -222,10 +218,6 @@ int names_new(struct query *query, const struct filter *filter, const struct sel
 void names_free(struct names *names) {
     if (!names)
         return;
-    for (size_t i = 0; names->files && i < names->table->files.count; i++) {
-        symbol_file_close(names->files[i].handle);
-        free(names->files[i].problem);
-    }
     VECTOR_FOREACH (string, &names->strings)
         free(*string);
     VECTOR_FOREACH (symbol, &names->symbols)

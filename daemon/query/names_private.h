@@ -2,13 +2,12 @@
 
 /* Shared by names.c, names_lines.c and names_notes.c. */
 
-#include "daemon/binary/symbol_file.h"
 #include "daemon/query/name_match.h"
 #include "daemon/query/names.h"
 
 struct name_file {
     struct symbol_file *handle; /* NULL if the file has no names */
-    char *problem;              /* why not, or NULL */
+    const char *problem;        /* why not, or NULL */
     uint64_t unresolved;        /* samples */
     uint32_t dso_id;
     bool opened;
@@ -23,6 +22,7 @@ struct place_range {
 struct names {
     struct query *query;
     const struct table *table;
+    struct functions *functions;
     const json_object *wanted_dsos;    /* NULL: all */
     const json_object *wanted_symbols; /* NULL: all */
     bool failed;

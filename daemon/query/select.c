@@ -19,118 +19,187 @@ enum verdict {
     VERDICT_SKIP
 };
 
+/* What the visited tables have shown, apart from their rows. */
+struct findings {
+    uint64_t coarsest_ns;
+    unsigned missing_detail;
+    unsigned event_flags;
+    bool event_seen;
+};
+
 struct selector {
     struct query *query;
     const struct filter *filter;
     struct selection *selection;
     enum event_kind kind;
     unsigned detail;
-    unsigned missing_detail;
-    bool event_seen;
     bool counters_only;
+    bool by_function;
+    struct findings findings;
+};
+
+/* One thread's part of the work. */
+struct lane {
+    const struct selector *selector;
+    struct table *table; /* NULL until it has visited one */
+    struct findings findings;
 
     /* About the table being visited. */
     uint64_t first_tick, end_tick;
-    VECTOR(uint8_t) verdicts; /* by event, then by task */
+    VECTOR(uint8_t) verdicts;                   /* by event, then by task */
+    VECTOR(const struct function_file *) files; /* NULL until opened */
 };
 
 static bool viewer_sees(const struct viewer *viewer, const struct table_task *task) {
     return viewer->sees_all || (task->uid == viewer->uid && !(task->flags & TASK_PRIVATE));
 }
 
-static bool tick_in_span(const struct selector *selector, uint32_t tick) {
-    return tick >= selector->first_tick && tick < selector->end_tick;
+static bool tick_in_span(const struct lane *lane, uint32_t tick) {
+    return tick >= lane->first_tick && tick < lane->end_tick;
 }
 
 static bool keep_row(const struct table *table, const struct table_row *row, struct table_key *key,
                      void *userdata) {
-    struct selector *selector = userdata;
-    uint8_t *verdict = &selector->verdicts.items[table->events.count + key->task];
+    struct lane *lane = userdata;
+    uint8_t *verdict = &lane->verdicts.items[table->events.count + key->task];
     const struct table_task *task = &table->tasks.items[key->task];
 
-    if (selector->verdicts.items[key->event] != VERDICT_KEEP || !tick_in_span(selector, key->tick))
+    if (lane->verdicts.items[key->event] != VERDICT_KEEP || !tick_in_span(lane, key->tick))
         return false;
     if (*verdict == VERDICT_OPEN)
-        *verdict = viewer_sees(&selector->query->viewer, task) &&
-                           filter_matches_task(selector->filter, table, task)
+        *verdict = viewer_sees(&lane->selector->query->viewer, task) &&
+                           filter_matches_task(lane->selector->filter, table, task)
                        ? VERDICT_KEEP
                        : VERDICT_SKIP;
     return *verdict == VERDICT_KEEP &&
-           (!selector->filter->cpus || filter_matches_cpu(selector->filter, key->cpu));
+           (!lane->selector->filter->cpus || filter_matches_cpu(lane->selector->filter, key->cpu));
 }
 
 static bool keep_counter(const struct table *table, const struct table_counter *counter,
                          void *userdata) {
-    const struct selector *selector = userdata;
+    const struct lane *lane = userdata;
 
-    return selector->query->viewer.sees_all && tick_in_span(selector, counter->tick);
+    return lane->selector->query->viewer.sees_all && tick_in_span(lane, counter->tick);
 }
 
 static bool keep_owner(const struct table *table, uint32_t task, void *userdata) {
-    const struct selector *selector = userdata;
+    const struct lane *lane = userdata;
 
-    return viewer_sees(&selector->query->viewer, &table->tasks.items[task]);
+    return viewer_sees(&lane->selector->query->viewer, &table->tasks.items[task]);
 }
 
-static int judge_events(struct selector *selector, const struct table *table) {
+static uint32_t round_to_function(const struct table *table, struct table_frame *frame,
+                                  void *userdata) {
+    struct lane *lane = userdata;
+    const struct function_file **file = &lane->files.items[frame->file];
+
+    *file = *file ?: functions_open(lane->selector->selection->functions, table, frame->file);
+    return *file ? functions_round_down(*file, frame) : 0;
+}
+
+static int forget_files(struct lane *lane, const struct table *table) {
+    if (vector_reserve(&lane->files, table->files.count) < 0)
+        return -ENOMEM;
+    for (size_t i = 0; i < table->files.count; i++)
+        lane->files.items[i] = NULL;
+    return 0;
+}
+
+static int judge_events(struct lane *lane, const struct table *table) {
     size_t count = table->events.count + table->tasks.count;
 
-    selector->verdicts.count = 0;
-    if (vector_reserve(&selector->verdicts, count) < 0)
+    lane->verdicts.count = 0;
+    if (vector_reserve(&lane->verdicts, count) < 0)
         return -ENOMEM;
-    memset(selector->verdicts.items, VERDICT_OPEN, count);
-    for (size_t i = 1; i < table->events.count && !selector->counters_only; i++) {
+    memset(lane->verdicts.items, VERDICT_OPEN, count);
+    for (size_t i = 1; i < table->events.count && !lane->selector->counters_only; i++) {
         const struct table_event *event = &table->events.items[i];
 
-        if (event->kind != selector->kind ||
-            strcmp(table_string(table, event->name), selector->selection->event) != 0)
+        if (event->kind != lane->selector->kind ||
+            strcmp(table_string(table, event->name), lane->selector->selection->event) != 0)
             continue;
-        selector->verdicts.items[i] = VERDICT_KEEP;
-        selector->selection->event_flags |= event->flags;
-        selector->event_seen = true;
+        lane->verdicts.items[i] = VERDICT_KEEP;
+        lane->findings.event_flags |= event->flags;
+        lane->findings.event_seen = true;
     }
     return 0;
 }
 
 /* Finds the ticks that overlap the span, and covers what the table covers of them. */
-static int clip_to_span(struct selector *selector, const struct table *table) {
-    const struct filter *filter = selector->filter;
+static int clip_to_span(struct lane *lane, const struct table *table) {
+    const struct filter *filter = lane->selector->filter;
     uint64_t since_ns = MAX(filter->since_ns, table->start_ns) - table->start_ns;
     uint64_t until_ns = MAX(filter->until_ns, table->start_ns) - table->start_ns;
     uint64_t from_ns, to_ns;
 
-    selector->first_tick = since_ns / table->tick_ns;
-    selector->end_tick = until_ns / table->tick_ns + (until_ns % table->tick_ns != 0);
-    from_ns = table->start_ns + selector->first_tick * table->tick_ns;
-    if (__builtin_mul_overflow(selector->end_tick, table->tick_ns, &to_ns) ||
+    lane->first_tick = since_ns / table->tick_ns;
+    lane->end_tick = until_ns / table->tick_ns + (until_ns % table->tick_ns != 0);
+    from_ns = table->start_ns + lane->first_tick * table->tick_ns;
+    if (__builtin_mul_overflow(lane->end_tick, table->tick_ns, &to_ns) ||
         __builtin_add_overflow(to_ns, table->start_ns, &to_ns))
         to_ns = UINT64_MAX;
     VECTOR_FOREACH (span, &table->covered)
-        if (table_cover(selector->selection->table, MAX(span->start_ns, from_ns),
-                        MIN(span->end_ns, to_ns)) < 0)
+        if (table_cover(lane->table, MAX(span->start_ns, from_ns), MIN(span->end_ns, to_ns)) < 0)
             return -ENOMEM;
     return 0;
 }
 
 static int visit(const struct table *table, void *userdata) {
-    struct selector *selector = userdata;
-    struct selection *selection = selector->selection;
+    struct lane *lane = userdata;
+    const struct table *whole = lane->selector->selection->table;
     const struct merge_options options = {
-        .drop = DETAIL_ALL & ~DETAIL_CALLER_OFFSETS & ~selector->detail,
+        .drop = DETAIL_ALL & ~DETAIL_CALLER_OFFSETS & ~lane->selector->detail,
         .skip_coverage = true,
         .keep_row = keep_row,
         .keep_counter = keep_counter,
         .keep_owner = keep_owner,
-        .userdata = selector,
+        .round_frame = lane->selector->by_function ? round_to_function : NULL,
+        .userdata = lane,
     };
 
-    if (selector->query->canceled && *selector->query->canceled)
+    if (lane->selector->query->canceled && *lane->selector->query->canceled)
         return -ECANCELED;
-    if (clip_to_span(selector, table) < 0 || judge_events(selector, table) < 0)
+    lane->table = lane->table ?: table_new(whole->start_ns, whole->tick_ns);
+    if (!lane->table || clip_to_span(lane, table) < 0 || judge_events(lane, table) < 0 ||
+        forget_files(lane, table) < 0)
         return -ENOMEM;
-    selector->missing_detail |= table->dropped & selector->detail;
-    selection->coarsest_ns = MAX(selection->coarsest_ns, table->tick_ns);
-    return table_merge(selection->table, table, &options);
+    lane->findings.missing_detail |= table->dropped & lane->selector->detail;
+    lane->findings.coarsest_ns = MAX(lane->findings.coarsest_ns, table->tick_ns);
+    return table_merge(lane->table, table, &options);
+}
+
+static int join_lane(struct selector *selector, struct lane *lane) {
+    struct findings *findings = &selector->findings;
+
+    findings->coarsest_ns = MAX(findings->coarsest_ns, lane->findings.coarsest_ns);
+    findings->missing_detail |= lane->findings.missing_detail;
+    findings->event_flags |= lane->findings.event_flags;
+    findings->event_seen |= lane->findings.event_seen;
+    if (!lane->table || lane->table == selector->selection->table)
+        return 0;
+    return table_merge(selector->selection->table, lane->table, NULL);
+}
+
+static int visit_history(struct selector *selector, const struct history_request *request,
+                         unsigned *damaged) {
+    struct lane lanes[HISTORY_LANES];
+    void *userdata[HISTORY_LANES];
+    int r;
+
+    for (size_t i = 0; i < HISTORY_LANES; i++) {
+        lanes[i] = (struct lane){.selector = selector};
+        userdata[i] = &lanes[i];
+    }
+    lanes[0].table = table_ref(selector->selection->table);
+    r = history_visit_in_lanes(select_history(selector->query, selector->filter), request, visit,
+                               userdata, HISTORY_LANES, damaged);
+    for (size_t i = 0; i < HISTORY_LANES; i++) {
+        r = r < 0 ? r : join_lane(selector, &lanes[i]);
+        table_unref(lanes[i].table);
+        vector_release(&lanes[i].verdicts);
+        vector_release(&lanes[i].files);
+    }
+    return r;
 }
 
 static void note_missing_detail(const struct selector *selector) {
@@ -147,7 +216,7 @@ static void note_missing_detail(const struct selector *selector) {
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(notes); i++)
-        if (selector->missing_detail & notes[i].detail)
+        if (selector->findings.missing_detail & notes[i].detail)
             json_push_format(selector->selection->notes,
                              "Part of this span was rolled up, and has lost %s.",
                              notes[i].consequence);
@@ -164,7 +233,7 @@ static void note_why_empty(const struct selector *selector) {
                          live ? "profd was not running during this span, or its history of it has "
                                 "expired; `profctl status` shows what there is."
                               : "The recording has no samples from this span.");
-    else if (filter_narrows(selector->filter) && (selector->event_seen || !sees_all))
+    else if (filter_narrows(selector->filter) && (selector->findings.event_seen || !sees_all))
         json_push_format(selection->notes, "Nothing in this span matches the filters.");
     else if (live && (selector->kind == EVENT_OFF_CPU || selector->kind == EVENT_RUN_QUEUE))
         json_push_format(selection->notes,
@@ -186,6 +255,8 @@ static void sum_up(const struct selector *selector, unsigned damaged) {
     const struct table *table = selection->table;
     char lost_name[512];
 
+    selection->event_flags = selector->findings.event_flags;
+    selection->coarsest_ns = selector->findings.coarsest_ns;
     selection->since_ns = filter->since_ns;
     selection->until_ns =
         MAX(MIN(filter->until_ns, clock_now_ns(CLOCK_REALTIME)), filter->since_ns);
@@ -225,11 +296,12 @@ static int run(struct selector *selector, const struct select_options *options) 
     selector->detail |= selector->detail & DETAIL_THREAD ? DETAIL_PROCESS : 0;
     selector->detail |= options->branches ? DETAIL_CALLERS : 0;
     selector->counters_only = options->counters_only;
+    /* A lock goes by its caller's offset, and a global one by a frame that is no code. */
+    selector->by_function = options->by_function && selector->kind != EVENT_LOCK;
     request.detail = selector->detail;
     request.kinds = options->counters_only ? 0 : 1U << selector->kind;
 
-    r = history_visit(select_history(selector->query, filter), &request, visit, selector, &damaged);
-    vector_release(&selector->verdicts);
+    r = visit_history(selector, &request, &damaged);
     if (r < 0)
         return r;
     table_seal(selector->selection->table);
@@ -247,7 +319,8 @@ int query_select(struct query *query, const struct filter *filter,
     selection.notes = json_object_new_array();
     selection.table =
         table_new(filter->since_ns - (step_ns ? filter->since_ns % step_ns : 0), step_ns);
-    if (!selection.notes || !selection.table)
+    selection.functions = functions_new(query);
+    if (!selection.notes || !selection.table || !selection.functions)
         return -ENOMEM;
     if (filter->until_ns > clock_now_ns(CLOCK_REALTIME) - SETTLED_NS && query_drain(query) < 0)
         json_push_format(selection.notes, VARLINK_NOTE_INCOMPLETE);
@@ -263,6 +336,7 @@ int query_select(struct query *query, const struct filter *filter,
 
 void selection_release(struct selection *selection) {
     table_unref(selection->table);
+    functions_free(selection->functions);
     free(selection->event);
     json_object_put(selection->notes);
     *selection = (struct selection){0};

@@ -3,11 +3,14 @@
 /* The first half of every query: the rows that the viewer may see and the filter wants, merged. */
 
 #include "daemon/query/filter.h"
+#include "daemon/query/functions.h"
 
 struct select_options {
-    unsigned detail;    /* the DETAIL_* that the fold needs; the rest is dropped, for speed */
-    uint64_t step_ns;   /* the length of the result's ticks; 0: one tick for all */
-    bool branches;      /* take the event's EVENT_BRANCH rows instead of its samples */
+    unsigned detail;  /* the DETAIL_* that the fold needs; the rest is dropped, for speed */
+    uint64_t step_ns; /* the length of the result's ticks; 0: one tick for all */
+    bool branches;    /* take the event's EVENT_BRANCH rows instead of its samples */
+    /* The fold names only functions: offsets within one may be lost, which is much faster. */
+    bool by_function;
     bool counters_only; /* take no rows */
 };
 
@@ -18,6 +21,7 @@ struct selection {
      * if the viewer sees the whole machine.
      */
     struct table *table;
+    struct functions *functions;
     char *event;
     enum event_kind event_kind;
     unsigned event_flags;

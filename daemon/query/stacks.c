@@ -420,6 +420,7 @@ static int stacks_run(struct query *query, json_object *reply) {
     builder.addresses = json_get_bool(query->parameters, "addresses");
     options.detail = key_list_detail(&labels) | DETAIL_CALLERS |
                      (builder.addresses || inlines ? DETAIL_CALLER_OFFSETS : 0);
+    options.by_function = !builder.addresses && !inlines;
     r = query_select(query, &filter, &options, &selection);
     if (r == 0)
         r = names_new(query, &filter, &selection, &builder.names);

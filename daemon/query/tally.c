@@ -28,6 +28,7 @@ int tally_open(struct tally *tally, struct query *query, const struct filter *fi
     if (r < 0 || (r = lock_types_of_query(query, &tally->lock_types)) < 0)
         return r;
     options.detail = key_list_detail(&tally->key_list) | (waits ? DETAIL_CALLERS : 0);
+    options.by_function = !(tally->key_list.mask & KEY_BIT(SORT_SRCLINE));
     r = query_select(query, filter, &options, &tally->selection);
     if (r < 0 || (r = names_new(query, filter, &tally->selection, &tally->names)) < 0)
         return r;

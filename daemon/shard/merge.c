@@ -35,18 +35,38 @@ static uint32_t copy_file(struct merger *merger, uint32_t id) {
     return copy;
 }
 
+static bool frame_is_within(const struct table_frame *frame, struct table_frame start,
+                            uint32_t size) {
+    return frame->file == start.file && table_frame_lookup_offset(frame) - start.offset < size;
+}
+
+/* A stored table has its frames in order, so those that are rounded alike stand side by side. */
+static void map_neighbours(struct merger *merger, uint32_t id, struct table_frame start,
+                           uint32_t size) {
+    const struct table_frame *frames = merger->from->frames.items;
+    uint32_t mapped = merger->frames[id];
+
+    for (size_t at = id; at-- && frame_is_within(&frames[at], start, size);)
+        merger->frames[at] = mapped;
+    for (size_t at = id;
+         ++at < merger->from->frames.count && frame_is_within(&frames[at], start, size);)
+        merger->frames[at] = mapped;
+}
+
 static uint32_t copy_frame(struct merger *merger, uint32_t id) {
-    struct table_frame frame;
-    uint32_t copy = 0;
+    const struct merge_options *options = merger->options;
+    struct table_frame frame, copied;
+    uint32_t copy = 0, size;
 
     if (merger->frames[id])
         return merger->frames[id] - 1;
     frame = merger->from->frames.items[id];
-    if (merger->options->edit_frame)
-        merger->options->edit_frame(merger->from, &frame, merger->options->userdata);
-    frame.file = copy_file(merger, frame.file);
-    merger->failed |= table_add_frame(merger->into, frame, &copy) < 0;
+    size = options->round_frame ? options->round_frame(merger->from, &frame, options->userdata) : 0;
+    copied = (struct table_frame){frame.offset, copy_file(merger, frame.file), frame.flags};
+    merger->failed |= table_add_frame(merger->into, copied, &copy) < 0;
     merger->frames[id] = copy + 1;
+    if (size)
+        map_neighbours(merger, id, frame, size);
     return copy;
 }
 
@@ -164,6 +184,8 @@ static bool pick_row(struct merger *merger, const struct table_row *row,
     moving->folded = options->fold_row && options->fold_row(from, row, options->userdata);
     moving->spread = table_row_is_wait(from, row) ? &from->spreads.items[row->spread] : NULL;
 
+    if (options->round_frame)
+        return true;
     leaf = from->frames.items[from->stacks.items[moving->row.key.stack].frame];
     if (merger->files[leaf.file]) {
         leaf.file = merger->files[leaf.file] - 1;

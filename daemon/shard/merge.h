@@ -21,8 +21,12 @@ struct merge_options {
     bool (*fold_row)(const struct table *from, const struct table_row *row, void *userdata);
     /* Says whether a wait's owner is copied. */
     bool (*keep_owner)(const struct table *from, uint32_t task, void *userdata);
-    /* May change a frame's offset and flags, or a task, before it is copied. Once for each. */
-    void (*edit_frame)(const struct table *from, struct table_frame *frame, void *userdata);
+    /*
+     * May move a frame down within its file. Returns for how many bytes from there every frame is
+     * to go the same way, which saves asking about them; or 0.
+     */
+    uint32_t (*round_frame)(const struct table *from, struct table_frame *frame, void *userdata);
+    /* May change a task before it is copied. Once for each. */
     void (*edit_task)(const struct table *from, uint32_t id, struct table_task *task,
                       void *userdata);
     void *userdata;

@@ -59,3 +59,13 @@ struct codec_wishes {
 
 /* A sealed table, whose positions are all in range. -EBADMSG or -ENOMEM. */
 int codec_decode(const void *bytes, size_t size, struct codec_wishes wishes, struct table **table);
+
+/* The same for block after block. It uses its memory again: fresh pages cost more than decoding. */
+struct block_decoder;
+
+struct block_decoder *block_decoder_new(void);
+void block_decoder_free(struct block_decoder *decoder);
+DEFINE_CLEANUP(struct block_decoder *, block_decoder_free)
+/* The table is the decoder's, and lasts until its next call. */
+int block_decoder_run(struct block_decoder *decoder, const void *bytes, size_t size,
+                      struct codec_wishes wishes, const struct table **table);

@@ -12,77 +12,135 @@ struct pending_node {
     uint32_t parent;
 };
 
-struct decoder {
+struct block_decoder {
     struct table *table;
+    ZSTD_DCtx *zstd;
+    VECTOR(uint8_t) raw;
+    VECTOR(struct event_units) units;
+    VECTOR(uint32_t) callees;
+    VECTOR(uint32_t) callee_starts; /* by frame; the root comes after the last frame */
+    VECTOR(uint32_t) leaf_stacks;   /* by frame, where callers are not wanted */
+    VECTOR(struct pending_node) todo;
+
     struct codec_wishes wishes;
     struct cursor sections[SECTION_COUNT];
     int error;
-    VECTOR(struct event_units) units;
-    VECTOR(uint32_t) callees;
-    uint32_t *callee_starts; /* by frame; the root comes after the last frame */
-    uint32_t *leaf_stacks;   /* by frame, where callers are not wanted */
-    VECTOR(struct pending_node) todo;
     uint32_t last_task, last_wait;
 };
 
-static void decoder_release(struct decoder *decoder) {
+struct block_decoder *block_decoder_new(void) {
+    CLEANUP(block_decoder_freep) struct block_decoder *decoder = calloc(1, sizeof(*decoder));
+
+    if (!decoder)
+        return NULL;
+    decoder->table = table_new(0, 1);
+    decoder->zstd = ZSTD_createDCtx();
+    return decoder->table && decoder->zstd ? TAKE_PTR(decoder) : NULL;
+}
+
+void block_decoder_free(struct block_decoder *decoder) {
+    if (!decoder)
+        return;
     table_unref(decoder->table);
+    ZSTD_freeDCtx(decoder->zstd);
+    vector_release(&decoder->raw);
     vector_release(&decoder->units);
     vector_release(&decoder->callees);
+    vector_release(&decoder->callee_starts);
+    vector_release(&decoder->leaf_stacks);
     vector_release(&decoder->todo);
-    free(decoder->callee_starts);
-    free(decoder->leaf_stacks);
+    free(decoder);
+}
+
+/* Leaves the table with its "none" entries alone, and all the memory in place. */
+static void decoder_reset(struct block_decoder *decoder, struct codec_wishes wishes) {
+    struct table *table = decoder->table;
+
+    string_pool_release(&table->strings);
+    table->files.count = table->frames.count = table->stacks.count = table->tasks.count = 1;
+    table->events.count = table->waits.count = table->spreads.count = 1;
+    table->covered.count = table->rows.count = table->counters.count = 0;
+    decoder->units.count = decoder->callees.count = decoder->todo.count = 0;
+    decoder->wishes = wishes;
+    memset(decoder->sections, 0, sizeof(decoder->sections));
+    decoder->error = 0;
+    decoder->last_task = decoder->last_wait = 0;
 }
 
 /* The first error stays. After it, values are harmless and loops end. */
-static bool require(struct decoder *decoder, bool condition) {
+static bool require(struct block_decoder *decoder, bool condition) {
     if (!condition && !decoder->error)
         decoder->error = -EBADMSG;
     return condition;
 }
 
-static bool allocated(struct decoder *decoder, int result) {
+static bool allocated(struct block_decoder *decoder, int result) {
     if (result < 0 && !decoder->error)
         decoder->error = -ENOMEM;
     return result >= 0;
 }
 
-static bool has_more(const struct decoder *decoder, enum section section) {
+static bool has_more(const struct block_decoder *decoder, enum section section) {
     return !decoder->error && decoder->sections[section].left;
 }
 
-static inline uint64_t get(struct decoder *decoder, enum section section) {
+__attribute__((noinline)) static uint64_t get_long(struct block_decoder *decoder,
+                                                   enum section section, bool is_signed) {
     struct cursor *cursor = &decoder->sections[section];
-
-    if (cursor->left && *cursor->at < 0x80)
-        return cursor_u8(cursor);
-    uint64_t value = cursor_uleb128(cursor);
+    uint64_t value = is_signed ? (uint64_t)cursor_sleb128(cursor) : cursor_uleb128(cursor);
 
     require(decoder, !cursor->failed);
     return value;
 }
 
-static inline uint64_t get_change(struct decoder *decoder, enum section section,
+/* For sections whose numbers nearly all take one byte. */
+static inline uint64_t get(struct block_decoder *decoder, enum section section) {
+    struct cursor *cursor = &decoder->sections[section];
+
+    if (__builtin_expect(!cursor->left || *cursor->at >= 0x80, 0))
+        return get_long(decoder, section, false);
+    cursor->left--;
+    return *cursor->at++;
+}
+
+/* For those that mix lengths, where a branch on each byte would often be mispredicted. */
+static inline uint64_t get_mixed(struct block_decoder *decoder, enum section section,
+                                 bool is_signed) {
+    struct cursor *cursor = &decoder->sections[section];
+    uint32_t word, size, bits;
+
+    if (__builtin_expect(cursor->left < sizeof(word), 0))
+        return get_long(decoder, section, is_signed);
+    memcpy(&word, cursor->at, sizeof(word));
+    if (__builtin_expect(!(~word & 0x808080), 0))
+        return get_long(decoder, section, is_signed);
+    size = __builtin_ctz(~word & 0x808080) / 8 + 1;
+    cursor->at += size;
+    cursor->left -= size;
+    bits = ((word & 0x7f) | (word >> 1 & 0x3f80) | (word >> 2 & 0x1fc000)) << (32 - 7 * size);
+    return is_signed ? (uint64_t)(int64_t)((int32_t)bits >> (32 - 7 * size))
+                     : bits >> (32 - 7 * size);
+}
+
+static inline uint64_t get_change(struct block_decoder *decoder, enum section section,
                                   uint64_t expected) {
     struct cursor *cursor = &decoder->sections[section];
 
-    if (cursor->left && *cursor->at < 0x40)
-        return expected + cursor_u8(cursor);
-    uint64_t value = expected + (uint64_t)cursor_sleb128(cursor);
-
-    require(decoder, !cursor->failed);
-    return value;
+    if (__builtin_expect(!cursor->left || *cursor->at >= 0x80, 0))
+        return expected + get_long(decoder, section, true);
+    cursor->left--;
+    return expected + (*cursor->at++ ^ 0x40) - 0x40;
 }
 
-static inline uint32_t below(struct decoder *decoder, uint64_t value, uint64_t limit) {
+static inline uint32_t below(struct block_decoder *decoder, uint64_t value, uint64_t limit) {
     return require(decoder, value < limit) ? value : 0;
 }
 
-static uint32_t as_string(struct decoder *decoder, uint64_t value) {
+static uint32_t as_string(struct block_decoder *decoder, uint64_t value) {
     return below(decoder, value, string_pool_count(&decoder->table->strings));
 }
 
-static void decode_directory(struct decoder *decoder, struct cursor raw) {
+static void decode_directory(struct block_decoder *decoder, struct cursor raw) {
     struct cursor directory = raw;
 
     while (cursor_uleb128(&raw))
@@ -96,7 +154,7 @@ static void decode_directory(struct decoder *decoder, struct cursor raw) {
     require(decoder, !raw.failed && !raw.left);
 }
 
-static void decode_header(struct decoder *decoder) {
+static void decode_header(struct block_decoder *decoder) {
     struct table *table = decoder->table;
 
     table->start_ns = get(decoder, SECTION_HEADER);
@@ -125,7 +183,7 @@ static void decode_header(struct decoder *decoder) {
     }
 }
 
-static void decode_files(struct decoder *decoder) {
+static void decode_files(struct block_decoder *decoder) {
     struct cursor *cursor = &decoder->sections[SECTION_FILES];
 
     while (has_more(decoder, SECTION_FILES)) {
@@ -143,23 +201,26 @@ static void decode_files(struct decoder *decoder) {
     }
 }
 
-static void decode_frames(struct decoder *decoder) {
+static void decode_frames(struct block_decoder *decoder) {
     struct table *table = decoder->table;
 
     allocated(decoder, vector_reserve(&table->frames, decoder->sections[SECTION_FRAME_FLAGS].left));
     while (has_more(decoder, SECTION_FRAMES)) {
-        struct table_frame frame = {0};
+        uint32_t file = below(decoder, get(decoder, SECTION_FRAMES), table->files.count);
+        uint64_t count = get(decoder, SECTION_FRAMES), offset = 0;
+        struct table_frame *frames = table->frames.items + table->frames.count;
 
-        frame.file = below(decoder, get(decoder, SECTION_FRAMES), table->files.count);
-        for (uint64_t left = get(decoder, SECTION_FRAMES); left && !decoder->error; left--) {
-            frame.offset += get(decoder, SECTION_FRAMES);
-            frame.flags = get(decoder, SECTION_FRAME_FLAGS);
-            allocated(decoder, vector_push(&table->frames, frame));
+        if (!require(decoder, count <= decoder->sections[SECTION_FRAME_FLAGS].left))
+            return;
+        for (size_t i = 0; i < count; i++) {
+            offset += get_mixed(decoder, SECTION_FRAMES, false);
+            frames[i] = (struct table_frame){offset, file, get(decoder, SECTION_FRAME_FLAGS)};
         }
+        table->frames.count += count;
     }
 }
 
-static void decode_tasks(struct decoder *decoder) {
+static void decode_tasks(struct block_decoder *decoder) {
     for (struct table_task task = {0}; has_more(decoder, SECTION_TASKS);) {
         task.start_ns = get_change(decoder, SECTION_TASKS, task.start_ns);
         task.pid = get_change(decoder, SECTION_TASKS, task.pid);
@@ -174,7 +235,7 @@ static void decode_tasks(struct decoder *decoder) {
     }
 }
 
-static void decode_events_and_waits(struct decoder *decoder) {
+static void decode_events_and_waits(struct block_decoder *decoder) {
     struct table *table = decoder->table;
 
     allocated(decoder, vector_push(&decoder->units, (struct event_units){0}));
@@ -200,28 +261,37 @@ static void decode_events_and_waits(struct decoder *decoder) {
     }
 }
 
-static void decode_callees(struct decoder *decoder) {
+static void decode_callees(struct block_decoder *decoder) {
     size_t frames = decoder->table->frames.count;
-    uint32_t first = 0;
+    uint32_t first = 0, total = 0;
 
-    decoder->callee_starts = calloc(frames + 2, sizeof(*decoder->callee_starts));
-    decoder->leaf_stacks = calloc(frames, sizeof(*decoder->leaf_stacks));
-    allocated(decoder, decoder->callee_starts && decoder->leaf_stacks ? 0 : -ENOMEM);
-    for (size_t caller = 0; caller <= frames && !decoder->error; caller++) {
+    if (decoder->error ||
+        !allocated(decoder,
+                   vector_reserve(&decoder->callee_starts, frames + 2)
+                       ?: vector_reserve(&decoder->leaf_stacks, frames)
+                       ?: vector_reserve(&decoder->callees, decoder->sections[SECTION_CALLEES].left)))
+        return;
+    uint32_t *callees = decoder->callees.items, *starts = decoder->callee_starts.items;
+
+    memset(decoder->leaf_stacks.items, 0, frames * sizeof(*decoder->leaf_stacks.items));
+    starts[0] = 0;
+    for (size_t caller = 0; caller <= frames; starts[++caller] = total) {
         uint64_t count = get(decoder, SECTION_CALLEES);
 
-        for (uint32_t i = 0, frame = 0; i < count && !decoder->error; i++) {
-            if (i)
-                frame = below(decoder, get(decoder, SECTION_CALLEES) + frame + 1, frames);
-            else
-                frame = first = below(decoder, get_change(decoder, SECTION_CALLEES, first), frames);
-            allocated(decoder, vector_push(&decoder->callees, frame));
-        }
-        decoder->callee_starts[caller + 1] = decoder->callees.count;
+        if (!count)
+            continue;
+        if (!require(decoder, count <= decoder->sections[SECTION_CALLEES].left) || decoder->error)
+            return;
+        uint32_t frame = first =
+            below(decoder, first + get_mixed(decoder, SECTION_CALLEES, true), frames);
+
+        for (callees[total++] = frame; --count; callees[total++] = frame)
+            frame = below(decoder, get_mixed(decoder, SECTION_CALLEES, false) + frame + 1, frames);
     }
 }
 
-static struct table_spread decode_spread(struct decoder *decoder, const struct table_row *row) {
+static struct table_spread decode_spread(struct block_decoder *decoder,
+                                         const struct table_row *row) {
     uint64_t used = get(decoder, SECTION_ROW_SPREADS);
     struct table_spread spread = {0};
 
@@ -235,81 +305,83 @@ static struct table_spread decode_spread(struct decoder *decoder, const struct t
     return spread;
 }
 
-static bool wishes_for_row(const struct decoder *decoder, const struct table_row *row) {
-    return decoder->wishes.kinds >> decoder->table->events.items[row->key.event].kind & 1;
+static bool wishes_for_kind(const struct block_decoder *decoder, enum event_kind kind) {
+    return decoder->wishes.kinds >> kind & 1;
 }
 
-static void decode_wait_row(struct decoder *decoder, struct table_row *row) {
+static void decode_wait_row(struct block_decoder *decoder, struct table_row *row) {
     struct table *table = decoder->table;
     uint64_t wait = get_change(decoder, SECTION_ROW_WAITS, decoder->last_wait);
     struct table_spread spread = decode_spread(decoder, row);
 
     row->key.wait = decoder->last_wait = below(decoder, wait, table->waits.count);
     row->spread = table->spreads.count;
-    if (wishes_for_row(decoder, row) && allocated(decoder, vector_push(&table->spreads, spread)))
+    if (wishes_for_kind(decoder, table->events.items[row->key.event].kind) &&
+        allocated(decoder, vector_push(&table->spreads, spread)))
         allocated(decoder, vector_push(&table->rows, *row));
 }
 
-static void decode_row(struct decoder *decoder, uint32_t stack) {
+/* `last` is the node's previous row, or NULL. Returns the row that the next one may add to. */
+static inline struct table_row *decode_row(struct block_decoder *decoder, uint32_t stack,
+                                           struct table_row *last) {
     struct table *table = decoder->table;
-    struct table_row row = {.key.stack = stack};
-    uint64_t task = get_change(decoder, SECTION_ROW_TASKS, decoder->last_task);
-
-    row.key.task = decoder->last_task = below(decoder, task, table->tasks.count);
-    row.key.event = below(decoder, get(decoder, SECTION_ROW_EVENTS), table->events.count);
-    row.key.flags = get(decoder, SECTION_ROW_FLAGS);
-    if (!decoder->wishes.one_tick)
-        row.key.tick = get(decoder, SECTION_ROW_TICKS);
-    row.key.cpu =
+    uint64_t moved = get_change(decoder, SECTION_ROW_TASKS, decoder->last_task);
+    uint32_t task = decoder->last_task = below(decoder, moved, table->tasks.count);
+    uint32_t event = below(decoder, get(decoder, SECTION_ROW_EVENTS), table->events.count);
+    uint16_t flags = get(decoder, SECTION_ROW_FLAGS);
+    uint32_t tick = decoder->wishes.one_tick ? 0 : get(decoder, SECTION_ROW_TICKS);
+    uint16_t cpu =
         decoder->wishes.detail & DETAIL_CPU ? get(decoder, SECTION_ROW_CPUS) - 1 : TABLE_NO_CPU;
-    row.count = get(decoder, SECTION_ROW_COUNTS);
+    uint64_t count = get(decoder, SECTION_ROW_COUNTS);
+    const struct event_units *units = &decoder->units.items[event];
+    uint64_t weight = get_change(decoder, SECTION_ROW_WEIGHTS, count * units->weight);
+    enum event_kind kind = table->events.items[event].kind;
+    struct table_key key = {tick, event, task, stack, .cpu = cpu, .flags = flags};
 
-    const struct event_units *units = &decoder->units.items[row.key.event];
-
-    row.weight = get_change(decoder, SECTION_ROW_WEIGHTS, row.count * units->weight);
-    if (table_row_is_wait(table, &row)) {
-        decode_wait_row(decoder, &row);
-        return;
+    if (event_kind_is_wait(kind)) {
+        decode_wait_row(decoder, &(struct table_row){key, count, weight, {0}});
+        return NULL;
     }
-    row.cpu_ns = get_change(decoder, SECTION_ROW_CPU_TIMES, row.count * units->cpu_ns);
+    uint64_t cpu_ns = get_change(decoder, SECTION_ROW_CPU_TIMES, count * units->cpu_ns);
 
-    size_t count = table->rows.count;
-
-    if (count && memcmp(&table->rows.items[count - 1].key, &row.key, sizeof(row.key)) == 0) {
-        struct table_row *last = &table->rows.items[count - 1];
-
-        last->count += row.count;
-        last->weight += row.weight;
-        last->cpu_ns += row.cpu_ns;
-    } else if (wishes_for_row(decoder, &row)) {
-        allocated(decoder, vector_push(&table->rows, row));
+    if (last && last->key.task == task && last->key.event == event && last->key.tick == tick &&
+        last->key.cpu == cpu && last->key.flags == flags) {
+        last->count += count;
+        last->weight += weight;
+        last->cpu_ns += cpu_ns;
+        return last;
     }
+    if (!wishes_for_kind(decoder, kind) ||
+        !allocated(decoder,
+                   vector_push(&table->rows, (struct table_row){key, count, weight, {cpu_ns}})))
+        return NULL;
+    return &table->rows.items[table->rows.count - 1];
 }
 
 /* The node's position among the table's stacks, or 0 if it is not needed there. */
-static uint32_t place_node(struct decoder *decoder, struct pending_node node, bool has_rows) {
+static uint32_t place_node(struct block_decoder *decoder, struct pending_node node, bool has_rows) {
     struct table *table = decoder->table;
     bool leaf_only = !(decoder->wishes.detail & DETAIL_CALLERS);
 
     if (node.frame == table->frames.count || (leaf_only && !has_rows))
         return 0;
-    if (leaf_only && decoder->leaf_stacks[node.frame])
-        return decoder->leaf_stacks[node.frame];
+    if (leaf_only && decoder->leaf_stacks.items[node.frame])
+        return decoder->leaf_stacks.items[node.frame];
     if (!allocated(decoder, vector_push(&table->stacks, (struct table_stack){
                                                             leaf_only ? 0 : node.parent,
                                                             node.frame,
                                                         })))
         return 0;
     if (leaf_only)
-        decoder->leaf_stacks[node.frame] = table->stacks.count - 1;
+        decoder->leaf_stacks.items[node.frame] = table->stacks.count - 1;
     return table->stacks.count - 1;
 }
 
-static void decode_node(struct decoder *decoder, struct pending_node node) {
+static void decode_node(struct block_decoder *decoder, struct pending_node node) {
     uint64_t shape = get(decoder, SECTION_NODE_SHAPES);
     uint64_t children = shape / SHAPE_RADIX, rows = shape % SHAPE_RADIX;
-    uint32_t next = decoder->callee_starts[node.frame];
-    uint32_t end = decoder->callee_starts[node.frame + 1];
+    uint32_t next = decoder->callee_starts.items[node.frame];
+    uint32_t end = decoder->callee_starts.items[node.frame + 1];
 
     if (rows == SHAPE_MANY_ROWS)
         rows += get(decoder, SECTION_NODE_SHAPES);
@@ -324,15 +396,15 @@ static void decode_node(struct decoder *decoder, struct pending_node node) {
         uint32_t spare = end - next - children;
 
         if (spare)
-            next += below(decoder, get(decoder, SECTION_NODE_CHOICES), spare + 1);
+            next += below(decoder, get_mixed(decoder, SECTION_NODE_CHOICES, false), spare + 1);
         decoder->todo.items[decoder->todo.count++] =
             (struct pending_node){decoder->callees.items[next++], stack};
     }
-    for (; rows && !decoder->error; rows--)
-        decode_row(decoder, stack);
+    for (struct table_row *last = NULL; rows && !decoder->error; rows--)
+        last = decode_row(decoder, stack, last);
 }
 
-static void decode_tree(struct decoder *decoder) {
+static void decode_tree(struct block_decoder *decoder) {
     struct table *table = decoder->table;
 
     allocated(decoder, vector_reserve(&table->rows, decoder->sections[SECTION_ROW_EVENTS].left));
@@ -343,33 +415,49 @@ static void decode_tree(struct decoder *decoder) {
     require(decoder, !has_more(decoder, SECTION_ROW_COUNTS));
 }
 
-int codec_decode(const void *bytes, size_t size, struct codec_wishes wishes, struct table **table) {
-    CLEANUP(decoder_release) struct decoder decoder = {.wishes = wishes};
+static int decompress(struct block_decoder *decoder, const void *bytes, size_t size) {
     unsigned long long raw_size = ZSTD_getFrameContentSize(bytes, size);
 
     if (!raw_size || raw_size > CODEC_MAX_RAW_BYTES)
         return -EBADMSG;
-    AUTO_FREE void *raw = malloc(raw_size);
-
-    decoder.table = table_new(0, 1);
-    if (!raw || !decoder.table)
+    if (vector_reserve(&decoder->raw, raw_size) < 0)
         return -ENOMEM;
-    size_t result = ZSTD_decompress(raw, raw_size, bytes, size);
+    size_t result = ZSTD_decompressDCtx(decoder->zstd, decoder->raw.items, raw_size, bytes, size);
 
     if (result != raw_size)
         return ZSTD_getErrorCode(result) == ZSTD_error_memory_allocation ? -ENOMEM : -EBADMSG;
+    decode_directory(decoder, cursor_over(decoder->raw.items, raw_size));
+    return 0;
+}
 
-    decode_directory(&decoder, cursor_over(raw, raw_size));
-    decode_header(&decoder);
-    decode_files(&decoder);
-    decode_frames(&decoder);
-    decode_tasks(&decoder);
-    decode_events_and_waits(&decoder);
-    decode_callees(&decoder);
-    decode_tree(&decoder);
-    if (decoder.error)
-        return decoder.error;
-    table_seal(decoder.table);
-    *table = TAKE_PTR(decoder.table);
+int block_decoder_run(struct block_decoder *decoder, const void *bytes, size_t size,
+                      struct codec_wishes wishes, const struct table **table) {
+    decoder_reset(decoder, wishes);
+
+    int r = decompress(decoder, bytes, size);
+
+    if (r < 0)
+        return r;
+    decode_header(decoder);
+    decode_files(decoder);
+    decode_frames(decoder);
+    decode_tasks(decoder);
+    decode_events_and_waits(decoder);
+    decode_callees(decoder);
+    decode_tree(decoder);
+    if (!decoder->error)
+        *table = decoder->table;
+    return decoder->error;
+}
+
+int codec_decode(const void *bytes, size_t size, struct codec_wishes wishes, struct table **table) {
+    CLEANUP(block_decoder_freep) struct block_decoder *decoder = block_decoder_new();
+    const struct table *decoded;
+    int r = decoder ? block_decoder_run(decoder, bytes, size, wishes, &decoded) : -ENOMEM;
+
+    if (r < 0)
+        return r;
+    table_seal(decoder->table);
+    *table = TAKE_PTR(decoder->table);
     return 0;
 }

@@ -314,17 +314,17 @@ static int read_block(struct history *history, const struct block *block, struct
 }
 
 int disk_load(struct history *history, struct block *block, struct codec_wishes wishes,
-              struct table **table) {
+              struct block_decoder *decoder, const struct table **table) {
     CLEANUP(buffer_release) struct buffer bytes = {0};
-    CLEANUP(table_unrefp) struct table *loaded = NULL;
+    const struct table *loaded = NULL;
     int r = block->damaged ? -EBADMSG : read_block(history, block, &bytes);
 
     if (r == 0)
-        r = codec_decode(bytes.bytes, bytes.size, wishes, &loaded);
+        r = block_decoder_run(decoder, bytes.bytes, bytes.size, wishes, &loaded);
     if (r == 0 && (loaded->start_ns < block->start_ns || loaded->start_ns >= block->end_ns))
         r = -EBADMSG;
     if (r == 0)
-        *table = TAKE_PTR(loaded);
+        *table = loaded;
     if (r != -EBADMSG && r != -ENOENT && r != -EUCLEAN && r != -EIO)
         return r;
     if (!atomic_exchange(&block->damaged, true))

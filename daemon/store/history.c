@@ -36,7 +36,8 @@ void history_save_due(struct history *history) {
 }
 
 static int roll_up(struct history *history) {
-    uint64_t minute = history_clock_ns(history, CLOCK_REALTIME) / NS_PER_MINUTE;
+    /* Once the last window of the minute before is saved. */
+    uint64_t minute = (history_clock_ns(history, CLOCK_REALTIME) - WINDOW_GRACE_NS) / NS_PER_MINUTE;
     int r = 0, jobs = 0;
 
     if (minute == history->rolled_minute)

@@ -77,6 +77,16 @@ typedef int (*history_visitor)(const struct table *table, void *userdata);
 int history_visit(struct history *history, const struct history_request *request,
                   history_visitor visitor, void *userdata, unsigned *damaged);
 
+#define HISTORY_LANES 4
+
+/*
+ * The same on as many threads as are worth it, up to `count` and HISTORY_LANES. Each has its own
+ * item of `userdata`. One after the other, they see what a single visitor would, in its order.
+ */
+int history_visit_in_lanes(struct history *history, const struct history_request *request,
+                           history_visitor visitor, void *const *userdata, size_t count,
+                           unsigned *damaged);
+
 /*
  * {"since", "until", "retention", "max_disk", "disk_bytes", "memory_bytes", "blocks",
  *  "unsaved_blocks", "damaged_blocks", "writable", "problems": [sentences]}. Never blocks on disk.

@@ -1,7 +1,8 @@
 /*
- * Two jobs make history cheaper as it ages. Summarising adds a small copy of each ten minutes and
- * each hour, for queries over long spans. Coarsening replaces blocks by one of the next level.
- * A job that would outgrow memory stops early, and the rest of its period becomes another block.
+ * Two jobs make history cheaper as it ages. Summarising adds a small copy of each busy minute,
+ * each ten minutes and each hour, for queries that need only leaves. Coarsening replaces blocks by
+ * one of the next level. A job that would outgrow memory stops early, and the rest of its period
+ * becomes another block.
  */
 
 #include "common/clock.h"
@@ -11,6 +12,8 @@
 
 /* Samples that wait for a binary to load come in late. */
 #define SETTLE_NS (30 * NS_PER_SECOND)
+/* Smaller windows are read fast enough as they are. This is about two busy CPUs' worth. */
+#define BUSY_WINDOW_BYTES (16 * KIB)
 #define MIN_WORK_BYTES (4 * MIB)
 /* At half a byte a sample, 14 days of 8 busy CPUs at 99 Hz take 457 MiB. */
 #define HOUR_SAMPLES_PER_BYTE 2
@@ -25,6 +28,7 @@ struct job {
     bool summary;
     struct block_list candidates;
     struct block_list merged;
+    struct block_decoder *decoder;
     struct table *table;
     uint64_t thin_threshold;
 };
@@ -32,6 +36,7 @@ struct job {
 static void job_release(struct job *job) {
     block_list_release(&job->candidates);
     block_list_release(&job->merged);
+    block_decoder_free(job->decoder);
     table_unref(job->table);
 }
 
@@ -39,23 +44,30 @@ static uint64_t period_end_ns(enum level level, const struct block *block) {
     return level_period_start_ns(level, block->start_ns) + levels[level].period_ns;
 }
 
-/* The summary that a block of `level` made from this one would have. */
+/* The summary that a block of `level` made from this one would have. A minute's summary
+ * saves little over the minute's own block, so it goes when its windows do. */
 static struct block *summary_above(const struct block *block, enum level level) {
     struct block *summary = block->parent;
 
-    while (summary && summary->level < level)
+    while (summary && summary->level < MAX(level, LEVEL_TEN_MINUTES))
         summary = summary->parent;
     return summary;
 }
 
+static bool is_next_in_line(enum level summary_level, const struct block *block) {
+    if (block->summary)
+        return block->level + 1 == summary_level;
+    if (summary_level == LEVEL_MINUTE)
+        return block->level == LEVEL_WINDOW && block->size >= BUSY_WINDOW_BYTES;
+    return (block->level == LEVEL_HOUR) == (summary_level == LEVEL_HOUR);
+}
+
 static bool wants_summary(const struct job *job, const struct block *block, uint64_t now_ns) {
-    bool next_in_line = job->level == LEVEL_HOUR
-                            ? block->level == (block->summary ? LEVEL_TEN_MINUTES : LEVEL_HOUR)
-                            : !block->summary && block->level < LEVEL_HOUR;
+    uint64_t settle_ns = job->level == LEVEL_MINUTE ? 0 : SETTLE_NS;
 
     /* A period that is being evicted would lose its summary again at once. */
-    return !block->parent && next_in_line &&
-           period_end_ns(job->level, block) + SETTLE_NS <= now_ns &&
+    return !block->parent && is_next_in_line(job->level, block) &&
+           period_end_ns(job->level, block) + settle_ns <= now_ns &&
            level_period_start_ns(job->level, block->start_ns) >= job->history->evicted_until_ns;
 }
 
@@ -87,7 +99,7 @@ static int find_candidates(struct job *job,
 }
 
 static int merge_block(struct job *job, struct block *block) {
-    CLEANUP(table_unrefp) struct table *part = NULL;
+    const struct table *part = NULL;
     struct codec_wishes wishes = {.detail = DETAIL_CALLERS, .kinds = ~0U, .one_tick = true};
     struct merge_options options = {.drop = levels[job->level].drop};
     uint32_t id;
@@ -96,7 +108,7 @@ static int merge_block(struct job *job, struct block *block) {
         wishes = (struct codec_wishes){.kinds = 1 << EVENT_SAMPLED, .one_tick = true};
         options.drop = DETAIL_ALL;
     }
-    int r = disk_load(job->history, block, wishes, &part);
+    int r = disk_load(job->history, block, wishes, job->decoder, &part);
 
     if (r < 0)
         return r == -EBADMSG ? 0 : r;
@@ -129,7 +141,8 @@ static int merge_candidates(struct job *job) {
 
     job->table = table_new(level_period_start_ns(job->level, job->candidates.items[0]->start_ns),
                            levels[job->level].period_ns);
-    if (!job->table)
+    job->decoder = block_decoder_new();
+    if (!job->table || !job->decoder)
         return -ENOMEM;
     for (size_t i = 0; i < job->candidates.count && r == 0; i++) {
         if (table_bytes(job->table) > max_bytes && job->thin_threshold)
@@ -140,6 +153,7 @@ static int merge_candidates(struct job *job) {
             break;
         r = breathe(job) ?: merge_block(job, job->candidates.items[i]);
     }
+    block_decoder_free(TAKE_PTR(job->decoder));
     return r;
 }
 
@@ -219,7 +233,7 @@ int rollup_summarize(struct history *history) {
     uint64_t now_ns = history_clock_ns(history, CLOCK_REALTIME);
     int r = drop_damaged_summary(history);
 
-    for (enum level level = LEVEL_TEN_MINUTES; level < LEVEL_COUNT && r == 0; level++) {
+    for (enum level level = LEVEL_MINUTE; level < LEVEL_COUNT && r == 0; level++) {
         CLEANUP(job_release) struct job job = {.history = history, .level = level, .summary = true};
 
         r = find_candidates(&job, wants_summary, now_ns) ?: run_job(&job);

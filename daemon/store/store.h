@@ -74,6 +74,7 @@ struct history {
     struct block_list saved; /* by start */
     uint64_t disk_bytes;
     uint64_t folded_blocks;
+    size_t helpers;       /* threads that visits have started */
     struct error problem; /* why saving fails, or "" */
     struct error aside;   /* tells of damaged files that were set aside, or "" */
 };
@@ -113,7 +114,7 @@ int disk_apply(struct history *history, const struct change *change);
 int disk_tidy(struct history *history, bool shrink);
 /* Any thread may load a block. -EBADMSG if it is damaged, which also marks it. */
 int disk_load(struct history *history, struct block *block, struct codec_wishes wishes,
-              struct table **table);
+              struct block_decoder *decoder, const struct table **table);
 
 /* rollup.c. Each does one job and returns 1, or finds none and returns 0, or fails. */
 

@@ -1,5 +1,15 @@
+/*
+ * A visit lists its blocks by time, and shares the list out among lanes: threads that each take an
+ * unbroken run of it. A run ends only where no summary in use reaches across.
+ */
+
+#include <sched.h>
+
 #include "common/map.h"
 #include "daemon/store/store.h"
+
+/* Of stored blocks. Less is read before a thread would have paid for itself. */
+#define LANE_MIN_BYTES (96 * KIB)
 
 /* A block, and its parent at the moment that the visit began. */
 struct stop {
@@ -11,11 +21,21 @@ struct visit {
     struct history *history;
     const struct history_request *request;
     history_visitor visitor;
-    void *userdata;
     VECTOR(struct stop) stops;
     VECTOR(struct table *) tables;
-    struct map seen; /* summaries whose samples the visitor has had */
+    atomic_bool failed;
+};
+
+struct lane {
+    struct visit *visit;
+    void *userdata;
+    size_t first, end; /* in `stops` */
+    struct map seen;   /* summaries whose samples the visitor has had */
+    struct block_decoder *decoder;
     unsigned damaged;
+    int result;
+    pthread_t thread;
+    bool has_thread;
 };
 
 static void visit_release(struct visit *visit) {
@@ -25,7 +45,6 @@ static void visit_release(struct visit *visit) {
         table_unref(*table);
     vector_release(&visit->stops);
     vector_release(&visit->tables);
-    map_release(&visit->seen);
 }
 
 static bool overlaps(const struct history_request *request, uint64_t start_ns, uint64_t end_ns) {
@@ -82,50 +101,147 @@ static bool summary_will_do(const struct history_request *request, const struct 
            lies_within_one_step(request, summary);
 }
 
-static int mark_seen(struct visit *visit, struct block *block) {
-    return block->summary ? map_put(&visit->seen, (uintptr_t)block, block) : 0;
+static int mark_seen(struct lane *lane, struct block *block) {
+    return block->summary ? map_put(&lane->seen, (uintptr_t)block, block) : 0;
 }
 
-static int visit_stop(struct visit *visit, const struct stop *stop) {
-    const struct history_request *request = visit->request;
+static int visit_stop(struct lane *lane, const struct stop *stop) {
+    const struct history_request *request = lane->visit->request;
     struct block *block = stop->block;
-    CLEANUP(table_unrefp) struct table *table = NULL;
+    const struct table *table = NULL;
     struct codec_wishes wishes = {request->detail, request->kinds,
                                   lies_within_one_step(request, block)};
 
-    if (stop->parent && map_get(&visit->seen, (uintptr_t)stop->parent))
-        return mark_seen(visit, block);
+    if (stop->parent && map_get(&lane->seen, (uintptr_t)stop->parent))
+        return mark_seen(lane, block);
     if (block->summary && !summary_will_do(request, block))
         return 0;
 
-    int r = disk_load(visit->history, block, wishes, &table);
+    int r = disk_load(lane->visit->history, block, wishes, lane->decoder, &table);
 
     if (r == -ENOMEM)
         return r;
     if (r < 0) {
         /* Below a summary that cannot be read, the same samples are still to come. */
-        visit->damaged += !block->summary;
+        lane->damaged += !block->summary;
         return 0;
     }
-    return mark_seen(visit, block) ?: visit->visitor(table, visit->userdata);
+    return mark_seen(lane, block) ?: lane->visit->visitor(table, lane->userdata);
+}
+
+static void *run_lane(void *argument) {
+    struct lane *lane = argument;
+    struct visit *visit = lane->visit;
+
+    lane->decoder = block_decoder_new();
+    lane->result = lane->decoder ? 0 : -ENOMEM;
+    for (size_t i = lane->first; i < lane->end && lane->result >= 0 && !visit->failed; i++)
+        lane->result = visit_stop(lane, &visit->stops.items[i]);
+    if (lane->result < 0)
+        visit->failed = true;
+    block_decoder_free(lane->decoder);
+    map_release(&lane->seen);
+    return NULL;
+}
+
+/*
+ * About how many bytes a stop has to read, when called for each in turn. `*summarised_ns` is the
+ * end of the summaries so far that will be used.
+ */
+static uint64_t stop_cost(const struct visit *visit, const struct stop *stop,
+                          uint64_t *summarised_ns) {
+    const struct block *block = stop->block;
+    bool below_summary = stop->parent && block->start_ns < *summarised_ns;
+
+    if (block->summary && !summary_will_do(visit->request, block))
+        return 0;
+    if (block->summary)
+        *summarised_ns = MAX(*summarised_ns, block->end_ns);
+    return below_summary ? 0 : block->size;
+}
+
+static uint64_t visit_cost(const struct visit *visit) {
+    uint64_t bytes = 0, summarised_ns = 0;
+
+    VECTOR_FOREACH (stop, &visit->stops)
+        bytes += stop_cost(visit, stop, &summarised_ns);
+    return bytes;
+}
+
+static void share_out(const struct visit *visit, uint64_t total_bytes, struct lane *lanes,
+                      size_t count) {
+    uint64_t bytes = 0, summarised_ns = 0;
+    size_t lane = 0;
+
+    for (size_t i = 0; i < visit->stops.count; i++) {
+        const struct stop *stop = &visit->stops.items[i];
+        bool may_part = stop->block->start_ns >= summarised_ns;
+        uint64_t cost = stop_cost(visit, stop, &summarised_ns);
+
+        if (may_part && lane + 1 < count && bytes + cost / 2 > total_bytes / count * (lane + 1))
+            lanes[++lane].first = i;
+        lanes[lane].end = i + 1;
+        bytes += cost;
+    }
+}
+
+/* Each lane needs memory of its own, so all visits together get only a few further ones. */
+static size_t claim_helpers(struct history *history, size_t wanted) {
+    cpu_set_t cpus;
+
+    if (wanted && sched_getaffinity(0, sizeof(cpus), &cpus) == 0)
+        wanted = MIN(wanted, (size_t)CPU_COUNT(&cpus) - 1);
+
+    LOCK_SCOPE(&history->mutex);
+    wanted = MIN(wanted, HISTORY_LANES - 1 - history->helpers);
+    history->helpers += wanted;
+    return wanted;
+}
+
+static void return_helpers(struct history *history, size_t count) {
+    LOCK_SCOPE(&history->mutex);
+    history->helpers -= count;
+}
+
+static int run_lanes(struct visit *visit, void *const *userdata, size_t count, unsigned *damaged) {
+    struct lane lanes[HISTORY_LANES] = {0};
+    uint64_t bytes = visit_cost(visit);
+    size_t helpers = claim_helpers(visit->history, MAX(MIN(count, bytes / LANE_MIN_BYTES), 1) - 1);
+    int r = 0;
+
+    share_out(visit, bytes, lanes, helpers + 1);
+    for (size_t i = 0; i <= helpers; i++) {
+        lanes[i].visit = visit;
+        lanes[i].userdata = userdata[i];
+        lanes[i].has_thread = i && pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]) == 0;
+    }
+    for (size_t i = 0; i <= helpers; i++) {
+        if (lanes[i].has_thread)
+            pthread_join(lanes[i].thread, NULL);
+        else
+            run_lane(&lanes[i]);
+        r = r < 0 ? r : lanes[i].result;
+        *damaged += lanes[i].damaged;
+    }
+    return_helpers(visit->history, helpers);
+    for (size_t i = 0; i < visit->tables.count && r >= 0; i++)
+        r = visit->visitor(visit->tables.items[i], userdata[helpers]);
+    return MIN(r, 0);
+}
+
+int history_visit_in_lanes(struct history *history, const struct history_request *request,
+                           history_visitor visitor, void *const *userdata, size_t count,
+                           unsigned *damaged) {
+    CLEANUP(visit_release)
+    struct visit visit = {.history = history, .request = request, .visitor = visitor};
+    int r = plan(&visit);
+
+    *damaged = 0;
+    vector_sort(&visit.stops, compare_stops);
+    return r < 0 ? r : run_lanes(&visit, userdata, count, damaged);
 }
 
 int history_visit(struct history *history, const struct history_request *request,
                   history_visitor visitor, void *userdata, unsigned *damaged) {
-    CLEANUP(visit_release)
-    struct visit visit = {
-        .history = history,
-        .request = request,
-        .visitor = visitor,
-        .userdata = userdata,
-    };
-    int r = plan(&visit);
-
-    vector_sort(&visit.stops, compare_stops);
-    for (size_t i = 0; i < visit.stops.count && r >= 0; i++)
-        r = visit_stop(&visit, &visit.stops.items[i]);
-    for (size_t i = 0; i < visit.tables.count && r >= 0; i++)
-        r = visitor(visit.tables.items[i], userdata);
-    *damaged = visit.damaged;
-    return MIN(r, 0);
+    return history_visit_in_lanes(history, request, visitor, &userdata, 1, damaged);
 }

@@ -17,6 +17,7 @@
 
 /* On the hour. */
 #define START_NS (1798207200 * NS_PER_SECOND)
+#define BUSY_ROWS 4000
 #define SAMPLED (1U << EVENT_SAMPLED)
 #define KEPT_BY_MINUTES (DIGEST_ALL & ~DIGEST_TIME & ~DETAIL_CPU)
 #define KEPT_BY_TEN_MINUTES (KEPT_BY_MINUTES & ~DETAIL_THREAD)
@@ -249,6 +250,69 @@ static void test_long_spans_read_summaries(void **state) {
     assert_int_equal(expect_between(world, 0, UINT64_MAX, DIGEST_LEAF, SAMPLED).tables, 18);
     let_pass(world, NS_PER_MINUTE);
     assert_int_equal(expect_between(world, 0, UINT64_MAX, DIGEST_LEAF, SAMPLED).tables, 3);
+}
+
+static void test_busy_minutes_have_summaries_while_they_have_windows(void **state) {
+    struct world *world = *state;
+
+    run_for(world, 2 * NS_PER_MINUTE, WINDOW_NS, BUSY_ROWS);
+    run_for(world, NS_PER_MINUTE, WINDOW_NS, 10);
+    let_pass(world, WINDOW_NS);
+    assert_int_equal(expect_between(world, 0, UINT64_MAX, DIGEST_LEAF, SAMPLED).tables, 2 + 6);
+    assert_int_equal(
+        expect_between(world, START_NS + WINDOW_NS, UINT64_MAX, DIGEST_LEAF, SAMPLED).tables,
+        5 + 1 + 6);
+    restart(world);
+    expect_all(world, DIGEST_ALL);
+
+    let_pass(world, 9 * NS_PER_MINUTE);
+    assert_int_equal(expect_between(world, 0, UINT64_MAX, DIGEST_LEAF, SAMPLED).tables, 1);
+    let_pass(world, 9 * NS_PER_MINUTE);
+    restart(world);
+    assert_int_equal(status_number(world, "blocks"), 3 + 1);
+    expect_all(world, KEPT_BY_MINUTES);
+}
+
+struct trail {
+    VECTOR(uint64_t) digests;
+};
+
+static int note_table(const struct table *table, void *userdata) {
+    struct trail *trail = userdata;
+
+    return vector_push(&trail->digests, table_digest(table, DIGEST_LEAF, SAMPLED));
+}
+
+static void test_lanes_share_out_what_one_visitor_would_see(void **state) {
+    struct world *world = *state;
+    cpu_set_t cpus;
+
+    run_for(world, 12 * NS_PER_MINUTE, 2 * WINDOW_NS, BUSY_ROWS);
+    add_window(world, START_NS + 3 * WINDOW_NS, 10);
+    let_pass(world, WINDOW_NS);
+    add_window(world, world->now_ns, 10);
+    must(sched_getaffinity(0, sizeof(cpus), &cpus));
+
+    for (int round = 0; round < 8; round++) {
+        struct history_request request = {START_NS + round * 5 * WINDOW_NS, UINT64_MAX,
+                                          round % 2 ? DETAIL_PROCESS : 0, SAMPLED, 0};
+        struct trail alone = {0}, lanes[2] = {0};
+        unsigned damaged;
+
+        must(history_visit(world->history, &request, note_table, &alone, &damaged));
+        must(history_visit_in_lanes(world->history, &request, note_table,
+                                    (void *[]){&lanes[0], &lanes[1]}, 2, &damaged));
+        if (round % 2)
+            assert_int_equal(lanes[1].digests.count > 0, CPU_COUNT(&cpus) > 1);
+        VECTOR_FOREACH (digest, &lanes[1].digests)
+            must(vector_push(&lanes[0].digests, *digest));
+        assert_int_equal(lanes[0].digests.count, alone.digests.count);
+        assert_memory_equal(lanes[0].digests.items, alone.digests.items,
+                            alone.digests.count * sizeof(uint64_t));
+        vector_release(&alone.digests);
+        vector_release(&lanes[0].digests);
+        vector_release(&lanes[1].digests);
+    }
 }
 
 static void test_a_damaged_block_costs_only_itself(void **state) {
@@ -520,6 +584,8 @@ int main(void) {
         TEST(test_recent_history_is_exact),
         TEST(test_roll_ups_preserve_totals),
         TEST(test_long_spans_read_summaries),
+        TEST(test_busy_minutes_have_summaries_while_they_have_windows),
+        TEST(test_lanes_share_out_what_one_visitor_would_see),
         TEST(test_a_damaged_block_costs_only_itself),
         TEST(test_retention_by_age),
         TEST(test_the_disk_limit_coarsens_and_then_evicts_the_oldest),
