@@ -14,16 +14,24 @@
 #define IPC_WIDTH 6
 #define CYCLES_WIDTH 7
 
+/* Formatting a percentage costs as much as the rest of a line, and most have few samples. */
+#define RECENT_PERCENTS 16
+struct percent_text {
+    uint64_t period;
+    char text[24];
+};
+
 struct column {
     const char *title;
     int width;
     uint64_t period;
+    struct percent_text recent[RECENT_PERCENTS];
 };
 
 struct view {
     struct output *output;
-    char *listing; /* which the lines' texts point into */
-    VECTOR(struct listing_line) lines;
+    VECTOR(struct listing_line) lines; /* their texts are in the reply */
+    struct listing_count *counts;      /* and their counts are here */
     struct sources sources;
     struct arrows arrows;
     struct column columns[LISTING_EVENTS_MAX];
@@ -35,11 +43,13 @@ struct view {
     bool unicode, show_source, show_places, show_samples, show_cycles, full_paths;
     struct buffer text; /* of the line so far, all in `colour` */
     enum colour colour;
+    struct buffer printable;
 };
 
 static void view_release(struct view *view) {
-    free(view->listing);
     vector_release(&view->lines);
+    free(view->counts);
+    buffer_release(&view->printable);
     sources_release(&view->sources);
     arrows_release(&view->arrows);
     buffer_release(&view->text);
@@ -49,7 +59,6 @@ static void measure(struct view *view, const json_object *reply) {
     const json_object *events = json_get(reply, "events");
     uint64_t most_jumps = 0;
 
-    view->column_count = MIN(json_length(events), LISTING_EVENTS_MAX);
     view->margin_width = view->show_cycles ? IPC_WIDTH + CYCLES_WIDTH : 0;
     for (size_t i = 0; i < view->column_count; i++) {
         struct column *column = &view->columns[i];
@@ -67,9 +76,24 @@ static void measure(struct view *view, const json_object *reply) {
     view->address_width = snprintf(NULL, 0, "%" PRIx64, view->base + json_get_u64(reply, "size"));
 }
 
-static int view_init(struct view *view, const json_object *reply, const json_object *settings) {
-    struct listing_line line;
+static int read_listing(struct view *view, json_object *reply) {
+    char *rest = json_use_up_text(reply, "listing");
+    size_t count = 0;
 
+    for (const char *end = rest; end && (end = strchr(end, '\n')); end++)
+        count++;
+    view->column_count = MIN(json_length(json_get(reply, "events")), LISTING_EVENTS_MAX);
+    view->counts = calloc(count * view->column_count + 1, sizeof(*view->counts));
+    if (!view->counts || vector_reserve(&view->lines, count) < 0)
+        return -ENOMEM;
+    for (size_t i = 0; i < count; i++)
+        listing_next(&rest, &view->lines.items[i], view->counts + i * view->column_count,
+                     view->column_count);
+    view->lines.count = count;
+    return 0;
+}
+
+static int view_init(struct view *view, json_object *reply, const json_object *settings) {
     view->unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
     view->show_source = !json_get(settings, "source") || json_get_bool(settings, "source");
     view->show_places = json_get_bool(settings, "print_line");
@@ -79,12 +103,8 @@ static int view_init(struct view *view, const json_object *reply, const json_obj
     if (json_get_bool(settings, "full_address"))
         view->base = strtoull(json_get_text(reply, "address"), NULL, 16);
 
-    char *rest = view->listing = strdup(json_get_text(reply, "listing"));
-    if (!rest)
+    if (read_listing(view, reply) < 0)
         return -ENOMEM;
-    while (listing_next(&rest, &line))
-        if (vector_push(&view->lines, line) < 0)
-            return -ENOMEM;
     measure(view, reply);
     return sources_init(&view->sources, json_get(reply, "files"), json_get_text(settings, "prefix"))
                ?: arrows_lay_out(&view->arrows, view->lines.items, view->lines.count);
@@ -96,11 +116,11 @@ static const char *file_name(const struct view *view, uint64_t file) {
     return view->full_paths ? path : text_base_name(path);
 }
 
-static double hottest_percent(const struct view *view, const struct listing_line *line) {
+static double hottest_percent(const struct view *view, const struct listing_count *counts) {
     double hottest = 0;
 
     for (size_t i = 0; i < view->column_count; i++)
-        hottest = MAX(hottest, percent_of(line->counts[i].period, view->columns[i].period));
+        hottest = MAX(hottest, percent_of(counts[i].period, view->columns[i].period));
     return hottest;
 }
 
@@ -133,18 +153,23 @@ static void print_function(struct view *view, const json_object *reply) {
 }
 
 /* A function can have many thousands of lines, so each is gathered and printed in few calls. */
+static void flush_text(struct view *view) {
+    text_append_printable(&view->printable, buffer_text(&view->text));
+    output_printable(view->output, view->colour, buffer_text(&view->printable));
+    buffer_truncate(&view->printable, 0);
+    buffer_truncate(&view->text, 0);
+}
+
 static struct buffer *paint(struct view *view, enum colour colour) {
-    if (view->output->colour && colour != view->colour && view->text.size) {
-        output_text(view->output, view->colour, "%s", buffer_text(&view->text));
-        buffer_truncate(&view->text, 0);
-    }
+    if (view->output->colour && colour != view->colour && view->text.size)
+        flush_text(view);
     view->colour = colour;
     return &view->text;
 }
 
 static void end_line(struct view *view) {
-    output_line(view->output, view->colour, "%s", buffer_text(&view->text));
-    buffer_truncate(&view->text, 0);
+    flush_text(view);
+    output_newline(view->output);
 }
 
 static void append_spaces(struct buffer *out, size_t count) {
@@ -154,7 +179,7 @@ static void append_spaces(struct buffer *out, size_t count) {
         memset(spaces, ' ', count);
 }
 
-static void append_number(struct buffer *out, uint64_t value, unsigned base, size_t width) {
+static inline void append_number(struct buffer *out, uint64_t value, unsigned base, size_t width) {
     char digits[24];
     size_t count = 0;
 
@@ -181,29 +206,50 @@ static void append_source(struct view *view, const struct listing_line *line, en
     buffer_append_text(&view->text, source + strspn(source, " "));
 }
 
-static void print_counts(struct view *view, const struct listing_line *line) {
-    for (size_t i = 0; i < view->column_count; i++) {
-        const struct column *column = &view->columns[i];
-        double percent = percent_of(line->counts[i].period, column->period);
-        struct buffer *out = paint(view, colour_of_percent(percent));
+static void append_percent(struct buffer *out, struct column *column, struct listing_count count) {
+    struct percent_text *known = &column->recent[count.samples % RECENT_PERCENTS];
 
-        if (!line->counts[i].samples)
+    if (!*known->text || known->period != count.period)
+        snprintf(known->text, sizeof(known->text), "%.2f",
+                 percent_of(count.period, column->period));
+    known->period = count.period;
+    append_spaces(out, column->width - MIN((size_t)column->width, strlen(known->text)));
+    buffer_append_text(out, known->text);
+}
+
+static void print_counts(struct view *view, const struct listing_count *counts) {
+    for (size_t i = 0; i < view->column_count; i++) {
+        struct column *column = &view->columns[i];
+        struct buffer *out =
+            paint(view, colour_of_percent(percent_of(counts[i].period, column->period)));
+
+        if (!counts[i].samples)
             append_spaces(out, column->width);
         else if (view->show_samples)
-            append_number(out, line->counts[i].samples, 10, column->width);
+            append_number(out, counts[i].samples, 10, column->width);
         else
-            buffer_printf(out, "%*.2f", column->width, percent);
+            append_percent(out, column, counts[i]);
     }
 }
 
-static int compare_places(const void *left, const void *right) {
-    const struct listing_line *a = left, *b = right;
+/* A source line, by one of its instructions, with the counts of all of them. */
+struct place {
+    const struct listing_line *line;
+    struct listing_count counts[LISTING_EVENTS_MAX];
+};
 
+static int compare_sources(const struct listing_line *a, const struct listing_line *b) {
     return COMPARE(a->file, b->file) ?: COMPARE(a->line, b->line);
 }
 
+static int compare_places(const void *left, const void *right) {
+    const struct place *a = left, *b = right;
+
+    return compare_sources(a->line, b->line);
+}
+
 static int compare_heat(const void *left, const void *right) {
-    const struct listing_line *a = left, *b = right;
+    const struct place *a = left, *b = right;
 
     for (size_t i = 0; i < LISTING_EVENTS_MAX; i++)
         if (a->counts[i].period != b->counts[i].period)
@@ -212,12 +258,17 @@ static int compare_heat(const void *left, const void *right) {
 }
 
 static int print_summary(struct view *view) {
-    CLEANUP(vector_release) VECTOR(struct listing_line) places = {0};
+    CLEANUP(vector_release) VECTOR(struct place) places = {0};
     size_t count = 0;
 
-    VECTOR_FOREACH (line, &view->lines)
-        if (line->file && hottest_percent(view, line) > 0 && vector_push(&places, *line) < 0)
+    VECTOR_FOREACH (line, &view->lines) {
+        struct place place = {.line = line};
+
+        memcpy(place.counts, line->counts, view->column_count * sizeof(*line->counts));
+        if (line->file && hottest_percent(view, line->counts) > 0 &&
+            vector_push(&places, place) < 0)
             return -ENOMEM;
+    }
     vector_sort(&places, compare_places);
     VECTOR_FOREACH (place, &places) {
         if (!count || compare_places(place, &places.items[count - 1]) != 0) {
@@ -234,12 +285,12 @@ static int print_summary(struct view *view) {
 
     output_comment(view->output, "Hottest lines%s", count ? "" : ": no sample has a source line");
     VECTOR_FOREACH (place, &places) {
-        if (hottest_percent(view, place) < SUMMARY_PERCENT_MIN)
+        if (hottest_percent(view, place->counts) < SUMMARY_PERCENT_MIN)
             continue;
-        print_counts(view, place);
+        print_counts(view, place->counts);
         append_spaces(paint(view, COLOUR_NONE), 2);
-        append_place(view, place);
-        append_source(view, place, COLOUR_NONE);
+        append_place(view, place->line);
+        append_source(view, place->line, COLOUR_NONE);
         end_line(view);
     }
     output_newline(view->output);
@@ -313,9 +364,9 @@ static void format_operation(struct view *view, const struct listing_line *line)
 
 static void print_instruction(struct view *view, size_t index) {
     const struct listing_line *line = &view->lines.items[index];
-    double percent = hottest_percent(view, line);
+    double percent = hottest_percent(view, line->counts);
 
-    print_counts(view, line);
+    print_counts(view, line->counts);
     if (view->show_cycles)
         print_cycles(view, line);
     print_bar(view, index, false);
@@ -348,14 +399,14 @@ static void print_listing(struct view *view) {
         const struct listing_line *line = &view->lines.items[i];
 
         if (view->show_source && line->file && line->line &&
-            (!i || compare_places(line, line - 1) != 0 ||
+            (!i || compare_sources(line, line - 1) != 0 ||
              strcmp(line->inlined, line[-1].inlined) != 0))
             print_source(view, i);
         print_instruction(view, i);
     }
 }
 
-int annotate_print(struct output *output, const json_object *reply, const json_object *settings) {
+int annotate_print(struct output *output, json_object *reply, const json_object *settings) {
     CLEANUP(view_release) struct view view = {.output = output};
 
     if (!*json_get_text(reply, "symbol")) {
@@ -369,5 +420,5 @@ int annotate_print(struct output *output, const json_object *reply, const json_o
     if (view.show_places && print_summary(&view) < 0)
         return -ENOMEM;
     print_listing(&view);
-    return view.text.failed ? -ENOMEM : 0;
+    return view.text.failed || view.printable.failed ? -ENOMEM : 0;
 }

@@ -76,6 +76,9 @@ int main(int argc, char **argv) {
 
     /* A large reply is freed all at once, and glibc would merge its small blocks twice over. */
     mallopt(M_MXFAST, 0);
+    /* Its copies come and go. Kept in the heap, later ones need no fresh pages. */
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 16 * MIB);
 
     r = run(&client, argv + (argc > 0));
     client_disconnect(&client);

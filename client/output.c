@@ -18,8 +18,11 @@ static const char *const colour_codes[] = {
 void output_init(struct output *output, bool allow_colour, bool allow_pager) {
     const char *term = getenv("TERM"), *no_colour = getenv("NO_COLOR");
     bool capable = isatty(STDOUT_FILENO) && term && strcmp(term, "dumb") != 0;
+    static char pending[64 * KIB];
     struct winsize size = {0};
 
+    if (!isatty(STDOUT_FILENO))
+        setvbuf(stdout, pending, _IOFBF, sizeof(pending));
     (void)ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
     *output = (struct output){
         .file = stdout,
@@ -156,17 +159,21 @@ void output_comment(struct output *output, const char *format, ...) {
 
 void output_printable(struct output *output, enum colour colour, const char *text) {
     begin_colour(output, colour);
-    fputs(text, output->file);
+    fputs_unlocked(text, output->file);
     end_colour(output, colour);
 }
 
 void output_spaces(struct output *output, size_t count) {
-    while (count--)
-        fputc_unlocked(' ', output->file);
+    static const char spaces[] = "                                ";
+
+    for (size_t some; count; count -= some) {
+        some = MIN(count, sizeof(spaces) - 1);
+        fwrite_unlocked(spaces, 1, some, output->file);
+    }
 }
 
 void output_newline(struct output *output) {
-    fputc('\n', output->file);
+    fputc_unlocked('\n', output->file);
 }
 
 void output_warning(const char *format, ...) {

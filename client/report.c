@@ -64,42 +64,96 @@ static const struct option_spec perf_options[] = {
     {0},
 };
 
-static void add_share(struct grid *grid, uint64_t period, const json_object *reply) {
-    double percent = percent_of(period, json_get_u64(reply, "period"));
+struct filler {
+    struct grid *grid;
+    enum sort_key keys[SORT_KEY_COUNT];
+    size_t key_count;
+    bool children, samples, period;
+    uint64_t total_period;
+    size_t rows;
+    uint64_t last_children_period, last_self_period;
+    struct buffer text;
+};
 
-    grid_add_cell(grid, colour_of_percent(percent), "%.2f%%", percent);
+/* A long report is mostly runs of equal shares, and formatting one costs as much as a row. */
+static void add_share(struct filler *filler, uint64_t period, uint64_t *last_period) {
+    double percent = percent_of(period, filler->total_period);
+
+    if (filler->rows && period == *last_period)
+        grid_repeat_cell(filler->grid);
+    else
+        grid_add_cell(filler->grid, colour_of_percent(percent), "%.2f%%", percent);
+    *last_period = period;
 }
 
-void report_fill_grid(const struct client *client, const json_object *reply, struct grid *grid) {
-    const json_object *entries = json_get(reply, "entries"), *sort = json_get(reply, "sort");
-    bool children = json_get(json_at(entries, 0), "children_period");
-    bool samples = json_get_bool(client->settings, "samples");
-    bool period = json_get_bool(client->settings, "period");
+static void add_line(struct filler *filler, const struct report_line *line) {
+    if (filler->children)
+        add_share(filler, line->children_period, &filler->last_children_period);
+    add_share(filler, line->self_period, &filler->last_self_period);
+    if (filler->samples)
+        grid_add_cell(filler->grid, COLOUR_NONE, "%" PRIu64, line->self_samples);
+    if (filler->period)
+        grid_add_cell(filler->grid, COLOUR_NONE, "%" PRIu64, line->self_period);
+    for (size_t i = 0; i < filler->key_count; i++) {
+        buffer_truncate(&filler->text, 0);
+        entry_append_value(&filler->text, &line->values[i], filler->keys[i]);
+        grid_add_text(filler->grid, COLOUR_NONE, buffer_text(&filler->text));
+    }
+    filler->rows++;
+}
 
-    if (children)
-        grid_add_column(grid, "Children", GRID_RIGHT);
-    grid_add_column(grid, children ? "Self" : "Overhead", GRID_RIGHT);
-    if (samples)
-        grid_add_column(grid, "Samples", GRID_RIGHT);
-    if (period)
-        grid_add_column(grid, "Period", GRID_RIGHT);
-    entry_add_columns(grid, sort);
+static void add_entries(struct filler *filler, json_object *reply) {
+    const json_object *entries = json_get(reply, "entries");
+    char *rest = json_use_up_text(reply, "listing");
+    struct report_line line;
 
+    while (rest && report_line_unpack(&rest, &line, filler->key_count))
+        add_line(filler, &line);
     for (size_t i = 0; i < json_length(entries); i++) {
         const json_object *entry = json_at(entries, i);
 
-        if (children)
-            add_share(grid, json_get_u64(entry, "children_period"), reply);
-        add_share(grid, json_get_u64(entry, "self_period"), reply);
-        if (samples)
-            grid_add_cell(grid, COLOUR_NONE, "%" PRIu64, json_get_u64(entry, "self_samples"));
-        if (period)
-            grid_add_cell(grid, COLOUR_NONE, "%" PRIu64, json_get_u64(entry, "self_period"));
-        entry_add_cells(grid, entry, sort);
+        line.self_samples = json_get_u64(entry, "self_samples");
+        line.self_period = json_get_u64(entry, "self_period");
+        line.children_period = json_get_u64(entry, "children_period");
+        for (size_t key = 0; key < filler->key_count; key++)
+            line.values[key] = key_value_of_entry(entry, filler->keys[key]);
+        add_line(filler, &line);
     }
+    filler->grid->failed |= filler->text.failed;
+    buffer_release(&filler->text);
 }
 
-static int print_entries(struct client *client, const json_object *reply) {
+static bool has_entries(const json_object *reply) {
+    return json_length(json_get(reply, "entries")) || *json_get_text(reply, "listing");
+}
+
+void report_fill_grid(const struct client *client, json_object *reply, struct grid *grid) {
+    const json_object *sort = json_get(reply, "sort");
+    struct filler filler = {
+        .grid = grid,
+        .key_count = MIN(json_length(sort), SORT_KEY_COUNT),
+        .children = json_get(reply, "listing") ? json_get_bool(client->parameters, "children")
+                                               : json_get(json_at(json_get(reply, "entries"), 0),
+                                                          "children_period") != NULL,
+        .samples = json_get_bool(client->settings, "samples"),
+        .period = json_get_bool(client->settings, "period"),
+        .total_period = json_get_u64(reply, "period"),
+    };
+
+    if (filler.children)
+        grid_add_column(grid, "Children", GRID_RIGHT);
+    grid_add_column(grid, filler.children ? "Self" : "Overhead", GRID_RIGHT);
+    if (filler.samples)
+        grid_add_column(grid, "Samples", GRID_RIGHT);
+    if (filler.period)
+        grid_add_column(grid, "Period", GRID_RIGHT);
+    entry_add_columns(grid, sort);
+    for (size_t i = 0; i < filler.key_count; i++)
+        filler.keys[i] = entry_key_at(sort, i);
+    add_entries(&filler, reply);
+}
+
+static int print_entries(struct client *client, json_object *reply) {
     const char *weight =
         json_get_bool(client->parameters, "children") ? "children_period" : "self_period";
     const char *separator = json_get_text(client->settings, "separator");
@@ -113,14 +167,27 @@ static int print_entries(struct client *client, const json_object *reply) {
     r = grid.failed ? -ENOMEM : 0;
     if (!json_get(client->settings, "quiet"))
         r = grid_print_heading(&grid, &client->output);
-    for (size_t i = 0; r == 0 && i < json_length(entries); i++) {
+    for (size_t i = 0; r == 0 && i * grid.columns.count < grid.cells.count; i++) {
         const json_object *entry = json_at(entries, i);
 
         grid_print_row(&grid, i, &client->output);
-        r = tree_print(&client->output, json_get(entry, "graph"), json_get_u64(entry, weight),
-                       json_get_u64(reply, "period"));
+        if (entry)
+            r = tree_print(&client->output, json_get(entry, "graph"), json_get_u64(entry, weight),
+                           json_get_u64(reply, "period"));
     }
     return r < 0 ? client_fail(client, r, "%m") : 0;
+}
+
+static int call_report(struct client *client, json_object **reply) {
+    int r = -EOPNOTSUPP;
+
+    if (!client->json) {
+        json_set_bool(client->parameters, "packed", true);
+        r = client_call(client, "Report", client->parameters, reply);
+        json_object_object_del(client->parameters, "packed");
+    }
+    /* Between an upgrade and its restart, the daemon may be one that cannot pack. */
+    return r == -EOPNOTSUPP ? client_call(client, "Report", client->parameters, reply) : r;
 }
 
 int report_run(struct client *client) {
@@ -133,14 +200,14 @@ int report_run(struct client *client) {
     if (json_get(parameters, "graph") && !*json_get_text(parameters, "graph"))
         json_set_text(parameters, "graph",
                       json_get_bool(parameters, "children") ? "caller" : "callee");
-    r = client_call(client, "Report", parameters, &reply);
+    r = call_report(client, &reply);
     if (r < 0)
         return r;
     if (client->json)
         return client_print_json(client, reply);
 
     output_start_pager(&client->output);
-    empty = !json_length(json_get(reply, "entries"));
+    empty = !has_entries(reply);
     if (empty || !json_get(client->settings, "quiet"))
         header_print(&client->output, reply);
     if (!empty)

@@ -5,33 +5,10 @@
 #include "common/cleanup.h"
 #include "common/vector.h"
 
-void *buffer_extend(struct buffer *buffer, size_t size) {
-    char *start;
-
-    if (!buffer->failed && buffer->capacity - buffer->size <= size)
-        buffer->failed =
-            vector_grow(&buffer->bytes, &buffer->capacity, buffer->size + size + 1, 1) < 0;
-    if (buffer->failed)
-        return NULL;
-    start = buffer->bytes + buffer->size;
-    buffer->size += size;
-    start[size] = '\0';
-    return start;
-}
-
-void buffer_append(struct buffer *buffer, const void *bytes, size_t size) {
-    void *room = buffer_extend(buffer, size);
-
-    if (room && size)
-        memcpy(room, bytes, size);
-}
-
-void buffer_append_text(struct buffer *buffer, const char *text) {
-    buffer_append(buffer, text, strlen(text));
-}
-
-void buffer_append_byte(struct buffer *buffer, uint8_t byte) {
-    buffer_append(buffer, &byte, 1);
+bool buffer_grow(struct buffer *buffer, size_t size) {
+    buffer->failed = buffer->failed ||
+                     vector_grow(&buffer->bytes, &buffer->capacity, buffer->size + size + 1, 1) < 0;
+    return !buffer->failed;
 }
 
 void buffer_append_uleb128(struct buffer *buffer, uint64_t value) {

@@ -5,6 +5,8 @@
  * set: write everything, then check once. Zeroed, it is empty. A NUL always follows the bytes.
  */
 
+#include <string.h>
+
 #include "common/macro.h"
 
 struct buffer {
@@ -14,11 +16,36 @@ struct buffer {
     bool failed;
 };
 
+/* For buffer_extend() alone. */
+bool buffer_grow(struct buffer *buffer, size_t size);
+
 /* Adds `size` bytes for the caller to fill, or returns NULL. */
-void *buffer_extend(struct buffer *buffer, size_t size);
-void buffer_append(struct buffer *buffer, const void *bytes, size_t size);
-void buffer_append_text(struct buffer *buffer, const char *text);
-void buffer_append_byte(struct buffer *buffer, uint8_t byte);
+static inline void *buffer_extend(struct buffer *buffer, size_t size) {
+    char *start;
+
+    if ((buffer->failed || buffer->capacity - buffer->size <= size) && !buffer_grow(buffer, size))
+        return NULL;
+    start = buffer->bytes + buffer->size;
+    buffer->size += size;
+    start[size] = '\0';
+    return start;
+}
+
+static inline void buffer_append(struct buffer *buffer, const void *bytes, size_t size) {
+    void *room = buffer_extend(buffer, size);
+
+    if (room && size)
+        memcpy(room, bytes, size);
+}
+
+static inline void buffer_append_text(struct buffer *buffer, const char *text) {
+    buffer_append(buffer, text, strlen(text));
+}
+
+static inline void buffer_append_byte(struct buffer *buffer, uint8_t byte) {
+    buffer_append(buffer, &byte, 1);
+}
+
 void buffer_append_uleb128(struct buffer *buffer, uint64_t value);
 void buffer_append_sleb128(struct buffer *buffer, int64_t value);
 PRINTF_LIKE(2, 3) void buffer_printf(struct buffer *buffer, const char *format, ...);

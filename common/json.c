@@ -95,6 +95,13 @@ const char *json_get_text(const json_object *object, const char *key) {
     return text_of(json_get(object, key));
 }
 
+char *json_use_up_text(json_object *object, const char *key) {
+    json_object *value = json_get(object, key);
+
+    return json_object_is_type(value, json_type_string) ? (char *)json_object_get_string(value)
+                                                        : NULL;
+}
+
 uint64_t json_get_u64(const json_object *object, const char *key) {
     return json_object_get_uint64(json_get(object, key));
 }

@@ -35,6 +35,8 @@ PRINTF_LIKE(2, 3) void json_push_format(json_object *array, const char *format, 
 
 json_object *json_get(const json_object *object, const char *key);
 const char *json_get_text(const json_object *object, const char *key);
+/* The member's own bytes, to be parsed in place, which spoils it. NULL if it is no string. */
+char *json_use_up_text(json_object *object, const char *key);
 uint64_t json_get_u64(const json_object *object, const char *key);
 int64_t json_get_i64(const json_object *object, const char *key);
 double json_get_double(const json_object *object, const char *key);

@@ -1,9 +1,6 @@
 #pragma once
 
-/*
- * An annotated function packed into one string: a line of fields for each instruction.
- * For thousands of instructions that is many times faster than a JSON object for each.
- */
+/* An annotated function, packed as common/fields.h describes: a line for each instruction. */
 
 #include "common/buffer.h"
 #include "common/tables/code.h"
@@ -28,10 +25,14 @@ struct listing_line {
     uint64_t line;
     const char *inlined; /* the inline chain in words, or "" */
     uint64_t ipc_millionths;
-    uint64_t cycles; /* on average, for the block that ends here */
-    struct listing_count counts[LISTING_EVENTS_MAX];
+    uint64_t cycles;                    /* on average, for the block that ends here */
+    const struct listing_count *counts; /* one for each event */
 };
 
 void listing_append(struct buffer *out, const struct listing_line *line, size_t event_count);
-/* Parses the line at `*rest` in place, and steps past it. False at the end. */
-bool listing_next(char **rest, struct listing_line *line);
+/*
+ * Parses the line at `*rest` in place, and steps past it. False at the end. The line points to
+ * `counts`, which has room for `event_count`.
+ */
+bool listing_next(char **rest, struct listing_line *line, struct listing_count *counts,
+                  size_t event_count);

@@ -32,3 +32,7 @@ extern const struct sort_key_info sort_keys[SORT_KEY_COUNT];
 int sort_key_parse(const char *name, struct error *error);
 /* NULL past the last. */
 const char *sort_key_name(size_t position);
+
+static inline bool sort_key_is_number(enum sort_key key) {
+    return key == SORT_PID || key == SORT_TID || key == SORT_CPU || key == SORT_UID;
+}

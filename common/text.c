@@ -35,35 +35,45 @@ static bool is_control(uint32_t c) {
            (c >= 0x2066 && c <= 0x2069) || c == 0xfffe || c == 0xffff;
 }
 
-/* How many leading bytes need no escaping. */
-static size_t clean_prefix(const char *text, bool allow_controls) {
+size_t text_ascii_prefix(const char *text, size_t length) {
+    const uint64_t each = UINT64_MAX / 0xff;
     size_t size = 0;
 
-    while (text[size]) {
-        uint32_t character;
-        size_t length;
-
-        if (text[size] >= ' ' && text[size] <= '~') {
-            size++;
-            continue;
-        }
-        length = utf8_decode((const uint8_t *)text + size, &character);
-        if (!length || (!allow_controls && is_control(character)))
+    /* Eight at a time: a byte's top bit is set if it is below a space or above a tilde. */
+    for (uint64_t word; size + sizeof(word) <= length; size += sizeof(word)) {
+        memcpy(&word, text + size, sizeof(word));
+        if ((word | (word - ' ' * each) | (word + each)) & 0x80 * each)
             break;
-        size += length;
+    }
+    while (size < length && text[size] >= ' ' && text[size] <= '~')
+        size++;
+    return size;
+}
+
+/* How many of the `length` bytes before the text's NUL need no escaping, from the first on. */
+static size_t clean_prefix(const char *text, size_t length, bool allow_controls) {
+    size_t size = 0;
+
+    while ((size += text_ascii_prefix(text + size, length - size)) < length) {
+        uint32_t character;
+        size_t bytes = utf8_decode((const uint8_t *)text + size, &character);
+
+        if (!bytes || (!allow_controls && is_control(character)))
+            break;
+        size += bytes;
     }
     return size;
 }
 
 static void append_escaped(struct buffer *out, const char *text, bool allow_controls) {
-    for (;;) {
-        size_t size = clean_prefix(text, allow_controls);
+    for (const char *end = text + strlen(text);; text++) {
+        size_t size = clean_prefix(text, end - text, allow_controls);
 
         buffer_append(out, text, size);
-        if (!text[size])
+        text += size;
+        if (text == end)
             return;
-        buffer_printf(out, "\\x%02x", (uint8_t)text[size]);
-        text += size + 1;
+        buffer_printf(out, "\\x%02x", (uint8_t)*text);
     }
 }
 
@@ -83,7 +93,7 @@ char *text_printable(const char *text) {
 }
 
 bool text_is_utf8(const char *text) {
-    return !text[clean_prefix(text, true)];
+    return !text[clean_prefix(text, strlen(text), true)];
 }
 
 void text_append_hex(struct buffer *out, const void *bytes, size_t size) {

@@ -12,6 +12,8 @@ void text_append_printable(struct buffer *out, const char *text);
 /* A new string from text_append_printable(), or NULL. */
 char *text_printable(const char *text);
 bool text_is_utf8(const char *text);
+/* How many of `length` bytes, from the first on, are printable ASCII. */
+size_t text_ascii_prefix(const char *text, size_t length);
 
 void text_append_hex(struct buffer *out, const void *bytes, size_t size);
 bool text_starts_with(const char *text, const char *prefix);

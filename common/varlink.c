@@ -36,22 +36,42 @@ int varlink_error_code(const char *name) {
 
 DEFINE_CLEANUP(json_tokener *, json_tokener_free)
 
-int varlink_parse(const char *text, size_t size, int max_depth, json_object **message) {
-    CLEANUP(json_tokener_freep) json_tokener *tokener = json_tokener_new_ex(max_depth);
+static json_tokener *new_tokener(int max_depth) {
+    json_tokener *tokener = json_tokener_new_ex(max_depth);
+
+    if (tokener)
+        json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    return tokener;
+}
+
+/* Parses the next bytes of a message, which is whole once it sets `*message`. */
+static int parse_part(json_tokener *tokener, const char *text, size_t size, json_object **message) {
     AUTO_JSON json_object *parsed = NULL;
 
-    if (!tokener)
-        return -ENOMEM;
     if (size > INT_MAX)
         return -EMSGSIZE;
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+    if (*message)
+        return strspn(text, " \t\r\n") < size ? -EBADMSG : 0;
     parsed = json_tokener_parse_ex(tokener, text, (int)size);
+    if (json_tokener_get_error(tokener) == json_tokener_continue)
+        return 0;
     if (json_tokener_get_error(tokener) == json_tokener_error_depth)
         return -ELOOP;
     if (!json_object_is_type(parsed, json_type_object) ||
         json_tokener_get_parse_end(tokener) < size)
         return -EBADMSG;
     *message = TAKE_PTR(parsed);
+    return 0;
+}
+
+int varlink_parse(const char *text, size_t size, int max_depth, json_object **message) {
+    CLEANUP(json_tokener_freep) json_tokener *tokener = new_tokener(max_depth);
+    json_object *parsed = NULL;
+    int r = tokener ? parse_part(tokener, text, size, &parsed) : -ENOMEM;
+
+    if (!parsed)
+        return r < 0 ? r : -EBADMSG;
+    *message = parsed;
     return 0;
 }
 
@@ -111,20 +131,30 @@ static int receive_more(struct varlink_client *client) {
     return client->input.failed ? -ENOMEM : 0;
 }
 
+/* Parses as the bytes come, while the daemon sends the next. A bad message is read to its end. */
 static int receive_message(struct varlink_client *client, json_object **message) {
+    CLEANUP(json_tokener_freep) json_tokener *tokener = new_tokener(MAX_REPLY_DEPTH);
+    AUTO_JSON json_object *parsed = NULL;
     struct buffer *input = &client->input;
-    size_t size = 0;
-    int r;
+    int problem = tokener ? 0 : -ENOMEM;
 
-    while ((size += strlen(buffer_text(input) + size)) == input->size) {
-        r = receive_more(client);
+    for (bool ended = false; !ended;) {
+        int r = input->size ? 0 : receive_more(client);
+        size_t size;
+
         if (r < 0)
             return r;
+        size = strlen(input->bytes);
+        ended = size < input->size;
+        if (size && !problem)
+            problem = parse_part(tokener, input->bytes, size, &parsed);
+        memmove(input->bytes, input->bytes + size + ended, input->size - size - ended);
+        buffer_truncate(input, input->size - size - ended);
     }
-    r = varlink_parse(input->bytes, size, MAX_REPLY_DEPTH, message);
-    memmove(input->bytes, input->bytes + size + 1, input->size - size - 1);
-    buffer_truncate(input, input->size - size - 1);
-    return r;
+    if (problem || !parsed)
+        return problem ?: -EBADMSG;
+    *message = TAKE_PTR(parsed);
+    return 0;
 }
 
 static void join_part(json_object *whole, json_object *part) {
@@ -143,7 +173,8 @@ static int fail_with(json_object *message, struct error *error) {
 
     if (json_get(details, "message"))
         return error_set(error, varlink_error_code(name), "%s", json_get_text(details, "message"));
-    return error_set(error, -EIO, "profd answered %s %s; is it older than this program?", name,
+    return error_set(error, text_ends_with(name, ".InvalidParameter") ? -EOPNOTSUPP : -EIO,
+                     "profd answered %s %s; is it older than this program?", name,
                      json_serialize(details, NULL));
 }
 

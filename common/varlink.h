@@ -40,7 +40,8 @@ struct varlink_client {
  * the caller's. A streamed result comes back whole: the arrays of its parts are joined.
  *
  * -EINVAL: bad usage. -ENOENT: no such symbol or the like. -EPERM. -EBUSY: past a quota.
- * -ECONNRESET: the daemon went away. `error` has the words for each.
+ * -EOPNOTSUPP: the daemon knows no such parameter. -ECONNRESET: it went away.
+ * `error` has the words for each.
  */
 int varlink_call(struct varlink_client *client, const char *method, json_object *parameters,
                  json_object **reply, struct error *error);

@@ -27,36 +27,41 @@ static void append_user(struct buffer *out, uint64_t uid) {
         buffer_printf(out, "%" PRIu64, uid);
 }
 
-void entry_append_key(struct buffer *out, const json_object *entry, enum sort_key key) {
-    const char *member = sort_keys[key].member, *text = json_get_text(entry, member);
-    uint64_t number = json_get_u64(entry, member);
-
-    if (!json_get(entry, member)) {
+void entry_append_value(struct buffer *out, const struct key_value *value, enum sort_key key) {
+    if (!value->known) {
         buffer_append_text(out, "-");
         return;
     }
     switch (key) {
     case SORT_PID:
     case SORT_TID:
-        buffer_printf(out, "%" PRIu64 ":%s", number, json_get_text(entry, "comm"));
+        buffer_printf(out, "%" PRIu64 ":%s", value->number, value->text);
         break;
     case SORT_CPU:
-        buffer_printf(out, "%03" PRIu64, number);
+        buffer_printf(out, "%03" PRIu64, value->number);
         break;
     case SORT_UID:
-        append_user(out, number);
+        append_user(out, value->number);
         break;
     case SORT_SYMBOL:
-        buffer_printf(out, "[%c] %s%s", json_get_bool(entry, "kernel") ? 'k' : '.', text,
-                      json_get_bool(entry, "inlined") ? " (inlined)" : "");
+        buffer_append_text(out, value->kernel ? "[k] " : "[.] ");
+        buffer_append_text(out, value->text);
+        if (value->inlined)
+            buffer_append_text(out, " (inlined)");
         break;
     default:
-        buffer_append_text(out, *text ? text : "-");
+        buffer_append_text(out, *value->text ? value->text : "-");
     }
 }
 
+static void append_key(struct buffer *out, const json_object *entry, enum sort_key key) {
+    struct key_value value = key_value_of_entry(entry, key);
+
+    entry_append_value(out, &value, key);
+}
+
 /* A key from a newer daemon is shown as the command. */
-static enum sort_key key_at(const json_object *sort, size_t position) {
+enum sort_key entry_key_at(const json_object *sort, size_t position) {
     int key = sort_key_parse(json_text_at(sort, position), NULL);
 
     return key < 0 ? SORT_COMM : (enum sort_key)key;
@@ -66,13 +71,13 @@ void entry_append_keys(struct buffer *out, const json_object *entry, const json_
     for (size_t i = 0; i < json_length(sort); i++) {
         if (i)
             buffer_append_byte(out, ' ');
-        entry_append_key(out, entry, key_at(sort, i));
+        append_key(out, entry, entry_key_at(sort, i));
     }
 }
 
 void entry_add_columns(struct grid *grid, const json_object *sort) {
     for (size_t i = 0; i < json_length(sort); i++)
-        grid_add_column(grid, sort_keys[key_at(sort, i)].title, GRID_LEFT);
+        grid_add_column(grid, sort_keys[entry_key_at(sort, i)].title, GRID_LEFT);
 }
 
 void entry_add_cells(struct grid *grid, const json_object *entry, const json_object *sort) {
@@ -80,7 +85,7 @@ void entry_add_cells(struct grid *grid, const json_object *entry, const json_obj
 
     for (size_t i = 0; i < json_length(sort); i++) {
         buffer_truncate(&text, 0);
-        entry_append_key(&text, entry, key_at(sort, i));
-        grid_add_cell(grid, COLOUR_NONE, "%s", buffer_text(&text));
+        append_key(&text, entry, entry_key_at(sort, i));
+        grid_add_text(grid, COLOUR_NONE, buffer_text(&text));
     }
 }

@@ -4,7 +4,7 @@
 
 #include "client/options.h"
 #include "client/render/grid.h"
-#include "common/sort_key.h"
+#include "common/report_line.h"
 
 /* The row of an option table for -s. */
 #define OPTION_SORT(description)                                                                   \
@@ -15,9 +15,10 @@
 int entry_parse_sort(const char *text, json_object *target, struct error *error);
 
 /* An entry's value as perf shows it: "[k] schedule", "812:nginx". Not yet made printable. */
-void entry_append_key(struct buffer *out, const json_object *entry, enum sort_key key);
+void entry_append_value(struct buffer *out, const struct key_value *value, enum sort_key key);
 /* The values of all keys in `sort`, joined by spaces. */
 void entry_append_keys(struct buffer *out, const json_object *entry, const json_object *sort);
 
+enum sort_key entry_key_at(const json_object *sort, size_t position);
 void entry_add_columns(struct grid *grid, const json_object *sort);
 void entry_add_cells(struct grid *grid, const json_object *entry, const json_object *sort);

@@ -6,6 +6,7 @@
 #include <wchar.h>
 
 #include "common/clock.h"
+#include "common/text.h"
 
 struct formatted format_count(uint64_t count) {
     struct formatted result = {0};
@@ -76,11 +77,9 @@ static size_t next_character(const char *text, size_t *cells) {
 }
 
 size_t display_width(const char *text) {
-    size_t width = 0, cells;
+    size_t width = text_ascii_prefix(text, strlen(text)), cells;
 
-    for (; *text && (uint8_t)*text < 0x80; text++)
-        width++;
-    while (*text) {
+    for (text += width; *text;) {
         text += next_character(text, &cells);
         width += cells;
     }

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "client/render/format.h"
+#include "common/text.h"
 
 /* A longer cell pushes its own row out of line, instead of every row off the screen. */
 #define COLUMN_WIDTH_LIMIT 80
@@ -12,23 +13,43 @@ void grid_add_column(struct grid *grid, const char *title, enum grid_align align
         grid->failed = true;
 }
 
-void grid_add_cell(struct grid *grid, enum colour colour, const char *format, ...) {
-    struct grid_cell cell = {.start = grid->text.size, .colour = colour};
+/* Ends the cell whose text was appended from `start` on. */
+static void finish_cell(struct grid *grid, enum colour colour, size_t start) {
+    struct grid_cell cell = {.start = start, .colour = colour};
     struct grid_column *column;
+
+    buffer_append_byte(&grid->text, 0);
+    if (grid->text.failed || !grid->columns.count || vector_reserve(&grid->cells, 1) < 0) {
+        grid->failed = true;
+        return;
+    }
+    cell.width = MIN(display_width(grid->text.bytes + start), COLUMN_WIDTH_LIMIT);
+    column = &grid->columns.items[grid->cells.count % grid->columns.count];
+    column->width = MAX(column->width, cell.width);
+    grid->cells.items[grid->cells.count++] = cell;
+}
+
+void grid_add_cell(struct grid *grid, enum colour colour, const char *format, ...) {
+    size_t start = grid->text.size;
     va_list arguments;
-    size_t width;
 
     va_start(arguments, format);
     output_append_formatted(&grid->text, format, arguments);
     va_end(arguments);
-    buffer_append_byte(&grid->text, 0);
-    if (grid->text.failed || !grid->columns.count || vector_push(&grid->cells, cell) < 0) {
+    finish_cell(grid, colour, start);
+}
+
+void grid_add_text(struct grid *grid, enum colour colour, const char *text) {
+    size_t start = grid->text.size;
+
+    text_append_printable(&grid->text, text);
+    finish_cell(grid, colour, start);
+}
+
+void grid_repeat_cell(struct grid *grid) {
+    if (grid->failed ||
+        vector_push(&grid->cells, grid->cells.items[grid->cells.count - grid->columns.count]) < 0)
         grid->failed = true;
-        return;
-    }
-    column = &grid->columns.items[(grid->cells.count - 1) % grid->columns.count];
-    width = display_width(grid->text.bytes + cell.start);
-    column->width = MAX(column->width, MIN(width, COLUMN_WIDTH_LIMIT));
 }
 
 static void print_separated(const struct grid *grid, size_t column, const char *text,
@@ -45,10 +66,10 @@ static void print_separated(const struct grid *grid, size_t column, const char *
     output_text(output, COLOUR_NONE, "%s", text);
 }
 
-static void print_cell(const struct grid *grid, size_t position, const char *text,
+static void print_cell(const struct grid *grid, size_t position, const char *text, size_t width,
                        enum colour colour, struct output *output) {
     const struct grid_column *column = &grid->columns.items[position];
-    size_t padding = column->width - MIN(display_width(text), column->width);
+    size_t padding = column->width - MIN(width, column->width);
     bool last = position + 1 == grid->columns.count;
 
     if (grid->separator) {
@@ -66,8 +87,11 @@ int grid_print_heading(const struct grid *grid, struct output *output) {
         return -ENOMEM;
 
     fputs("# ", output->file);
-    for (size_t i = 0; i < grid->columns.count; i++)
-        print_cell(grid, i, grid->columns.items[i].title, COLOUR_BOLD, output);
+    for (size_t i = 0; i < grid->columns.count; i++) {
+        const char *title = grid->columns.items[i].title;
+
+        print_cell(grid, i, title, display_width(title), COLOUR_BOLD, output);
+    }
     output_newline(output);
     if (grid->separator)
         return 0;
@@ -86,11 +110,11 @@ void grid_print_row(const struct grid *grid, size_t row, struct output *output) 
     size_t first = row * grid->columns.count;
 
     if (!grid->separator)
-        fputs("  ", output->file);
+        output_spaces(output, 2);
     for (size_t i = 0; i < grid->columns.count && first + i < grid->cells.count; i++) {
         const struct grid_cell *cell = &grid->cells.items[first + i];
 
-        print_cell(grid, i, grid->text.bytes + cell->start, cell->colour, output);
+        print_cell(grid, i, grid->text.bytes + cell->start, cell->width, cell->colour, output);
     }
     output_newline(output);
 }

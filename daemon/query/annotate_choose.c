@@ -71,6 +71,8 @@ static int gather(struct search *search, size_t column) {
     struct annotate_event *event = &search->annotation->events[column];
     const struct table *table = event->selection.table;
     AUTO_FREE struct symbol_file **opened = calloc(table->files.count, sizeof(*opened));
+    struct annotate_function *function = NULL; /* the last row's, whose file is `last_file` */
+    uint32_t last_file = 0;
 
     if (!opened)
         return -ENOMEM;
@@ -92,11 +94,15 @@ static int gather(struct search *search, size_t column) {
             !symbol_file_lookup(opened[leaf->file], table_frame_lookup_offset(leaf), &bounds))
             continue;
 
-        const struct name_symbol *name =
-            names_symbol(event->names, names_of_leaf(event->names, row));
-        struct annotate_function *function =
-            intern(search, (struct annotate_function){file->identity, path, name->dso, name->name,
-                                                      .start = bounds.start, .size = bounds.size});
+        if (!function || last_file != leaf->file || function->start != bounds.start) {
+            const struct name_symbol *name =
+                names_symbol(event->names, names_of_leaf(event->names, row));
+
+            function = intern(search, (struct annotate_function){file->identity, path, name->dso,
+                                                                 name->name, .start = bounds.start,
+                                                                 .size = bounds.size});
+            last_file = leaf->file;
+        }
         if (!function)
             return -ENOMEM;
         function->counts[column].samples += row->count;

@@ -3,6 +3,7 @@
 
 #include "common/text.h"
 #include "daemon/query/annotate.h"
+#include "daemon/query/packed.h"
 
 #define KERNEL_NAME_MAX 512
 /* Any user can run a function that is built to have a huge annotation. */
@@ -22,9 +23,12 @@ struct writer {
     struct instruction instruction;
     struct source_frame frames[LINES_DEPTH_MAX];
     size_t frame_count;
-    struct buffer reference;
+    struct buffer reference; /* the name of `reference_address` */
+    uint64_t reference_address;
     struct buffer scratch;
     struct string_pool files;
+    const char *last_path; /* and its id in `files` */
+    uint32_t last_file;
     struct buffer listing;
 };
 
@@ -78,25 +82,32 @@ static bool name_data(const struct annotation *annotation, uint64_t address, str
     return true;
 }
 
+static void name_target(struct writer *writer, uint64_t address) {
+    if (writer->reference.size && writer->reference_address == address)
+        return;
+    writer->reference_address = address;
+    buffer_truncate(&writer->reference, 0);
+    if (!name_code(writer->annotation, address, &writer->reference))
+        name_data(writer->annotation, address, &writer->reference);
+}
+
 static void find_reference(struct writer *writer) {
     const struct annotation *annotation = writer->annotation;
     const struct instruction *instruction = &writer->instruction;
     uint64_t inside = instruction->target - annotation->decoded_address;
 
-    buffer_truncate(&writer->reference, 0);
+    writer->line.reference = "";
     if (instruction->reference == REFERENCE_CODE && instruction->kind != INSTRUCTION_CALL &&
         inside < annotation->function.size) {
         writer->line.jumps_inside = true;
         writer->line.target = inside;
     } else if (instruction->reference != REFERENCE_NONE) {
-        if (!name_code(annotation, instruction->target, &writer->reference))
-            name_data(annotation, instruction->target, &writer->reference);
+        name_target(writer, instruction->target);
         /* Plain numbers fall inside large symbols by chance, but seldom on a symbol's start. */
-        if (instruction->reference == REFERENCE_IMMEDIATE &&
-            strstr(buffer_text(&writer->reference), "+0x"))
-            buffer_truncate(&writer->reference, 0);
+        if (instruction->reference != REFERENCE_IMMEDIATE ||
+            !strstr(buffer_text(&writer->reference), "+0x"))
+            writer->line.reference = buffer_text(&writer->reference);
     }
-    writer->line.reference = buffer_text(&writer->reference);
 }
 
 static void load(struct writer *writer, size_t index) {
@@ -114,9 +125,8 @@ static void load(struct writer *writer, size_t index) {
         .line = writer->frame_count ? writer->frames[0].line : 0,
         .ipc_millionths = llround(slot->ipc * 1e6),
         .cycles = slot->cycles,
+        .counts = &annotation->counts[index * annotation->event_count],
     };
-    memcpy(writer->line.counts, &annotation->counts[index * annotation->event_count],
-           annotation->event_count * sizeof(*annotation->counts));
     find_reference(writer);
 }
 
@@ -124,7 +134,8 @@ static void load(struct writer *writer, size_t index) {
 static uint64_t cost_bytes(const struct writer *writer, bool packed) {
     size_t event_count = writer->annotation->event_count;
     size_t objects = MAX(writer->frame_count, 1) + (event_count > 1 ? event_count : 0);
-    uint64_t bytes = (packed ? 0 : objects * JSON_OBJECT_BYTES) + 2 * writer->reference.size;
+    uint64_t bytes =
+        (packed ? 0 : objects * JSON_OBJECT_BYTES) + 2 * strlen(writer->line.reference);
 
     for (size_t i = 0; i < writer->frame_count; i++)
         bytes += strlen(writer->frames[i].function) + strlen(writer->frames[i].file);
@@ -132,11 +143,12 @@ static uint64_t cost_bytes(const struct writer *writer, bool packed) {
 }
 
 static int pack(struct writer *writer) {
-    uint32_t file = 0;
+    const char *path = writer->frame_count ? writer->frames[0].file : "";
 
-    if (writer->frame_count && string_pool_add(&writer->files, writer->frames[0].file, &file) < 0)
+    if (path != writer->last_path && string_pool_add(&writer->files, path, &writer->last_file) < 0)
         return -ENOMEM;
-    writer->line.file = file;
+    writer->last_path = path;
+    writer->line.file = writer->last_file;
 
     buffer_truncate(&writer->scratch, 0);
     for (size_t i = 1; i < writer->frame_count; i++)
@@ -237,7 +249,8 @@ int annotate_write(const struct annotation *annotation, bool packed, json_object
 
         for (size_t id = 1; id < string_pool_count(&writer.files); id++)
             json_push(files, json_new_text(string_pool_get(&writer.files, id)));
-        json_set_text(reply, "listing", buffer_text(&writer.listing));
+        if (packed_set_lines(reply, "listing", &writer.listing) < 0)
+            return -ENOMEM;
     }
-    return writer.listing.failed || writer.reference.failed || writer.scratch.failed ? -ENOMEM : 0;
+    return writer.reference.failed || writer.scratch.failed ? -ENOMEM : 0;
 }

@@ -241,10 +241,6 @@ size_t keys_group_count(const struct keys *keys) {
     return keys->groups.index.count;
 }
 
-static bool key_is_number(enum sort_key key) {
-    return key == SORT_PID || key == SORT_TID || key == SORT_CPU || key == SORT_UID;
-}
-
 void keys_describe_context(const struct keys *keys, uint32_t id, json_object *entry) {
     const struct context *context = tuple_at(&keys->contexts, id, sizeof(*context));
     const struct table_task *task = &keys->table->tasks.items[keys->context_tasks.items[id]];
@@ -255,7 +251,7 @@ void keys_describe_context(const struct keys *keys, uint32_t id, json_object *en
 
         if (KEY_BIT(key) & KEYS_OF_CODE)
             continue;
-        if (key_is_number(key))
+        if (sort_key_is_number(key))
             json_set(entry, sort_keys[key].member,
                      value == NO_VALUE ? NULL : json_object_new_uint64(value));
         else
@@ -292,6 +288,33 @@ void keys_describe(const struct keys *keys, uint32_t id, json_object *entry) {
         json_set_bool(entry, "inlined", true);
 }
 
+void keys_values(const struct keys *keys, uint32_t id, struct key_value *values) {
+    const struct group *group = tuple_at(&keys->groups, id, sizeof(*group));
+    const struct context *context = tuple_at(&keys->contexts, group->context, sizeof(*context));
+    const struct site *site = tuple_at(&keys->sites, group->site, sizeof(*site));
+    const struct table_task *task =
+        &keys->table->tasks.items[keys->context_tasks.items[group->context]];
+
+    for (size_t i = 0; i < keys->list.count; i++) {
+        enum sort_key key = keys->list.items[i];
+        struct key_value *value = &values[i];
+
+        *value = (struct key_value){.text = "", .known = true};
+        if (KEY_BIT(key) & KEYS_OF_CODE) {
+            value->text = site_text(keys, group->site, key);
+            value->kernel = key == SORT_SYMBOL && site->kernel;
+            value->inlined = key == SORT_SYMBOL && site->inlined;
+        } else if (!sort_key_is_number(key)) {
+            value->text = string_pool_get(&keys->strings, context->values[key]);
+        } else {
+            value->known = context->values[key] != NO_VALUE;
+            value->number = value->known ? context->values[key] : 0;
+            if (key == SORT_PID || key == SORT_TID)
+                value->text = table_string(keys->table, task->comm);
+        }
+    }
+}
+
 void keys_append_identity(const struct keys *keys, uint32_t id, struct buffer *out) {
     const struct group *group = tuple_at(&keys->groups, id, sizeof(*group));
     const struct context *context = tuple_at(&keys->contexts, group->context, sizeof(*context));
@@ -301,7 +324,7 @@ void keys_append_identity(const struct keys *keys, uint32_t id, struct buffer *o
         enum sort_key key = keys->list.items[i];
         const char *text;
 
-        if (key_is_number(key)) {
+        if (sort_key_is_number(key)) {
             buffer_printf(out, "%" PRIu32 " ", context->values[key]);
             continue;
         }

@@ -6,8 +6,7 @@
  * those that come from a frame. One thread uses it.
  */
 
-#include "common/buffer.h"
-#include "common/sort_key.h"
+#include "common/report_line.h"
 #include "daemon/query/names.h"
 
 struct key_list {
@@ -50,5 +49,7 @@ int keys_group(struct keys *keys, uint32_t context, uint32_t site, uint32_t *id)
  */
 void keys_describe(const struct keys *keys, uint32_t id, json_object *entry);
 void keys_describe_context(const struct keys *keys, uint32_t id, json_object *entry);
+/* The same as a value for each key of the list. */
+void keys_values(const struct keys *keys, uint32_t id, struct key_value *values);
 /* Appends a string that is equal for equal values, also across selections. */
 void keys_append_identity(const struct keys *keys, uint32_t id, struct buffer *out);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/buffer.h"
 #include "common/json.h"
 
 /*
@@ -8,3 +9,6 @@
  * the item afterwards: it only serialises. 0 or -ENOMEM.
  */
 int packed_push(json_object *array, json_object *item);
+
+/* Sets a member of a reply to a string of lines from common/fields.h. It too only serialises. */
+int packed_set_lines(json_object *reply, const char *key, const struct buffer *lines);

@@ -24,6 +24,7 @@ struct request {
     enum graph_order graph;
     bool children;
     bool inlines;
+    bool packed;
     uint64_t limit;
     double percent_limit;
     double graph_percent_limit;
@@ -53,6 +54,7 @@ static int parse_request(struct query *query, struct request *request) {
     request->graph = r;
     request->children = json_get_bool(parameters, "children");
     request->inlines = json_get_bool(parameters, "inline");
+    request->packed = json_get_bool(parameters, "packed") && request->graph == GRAPH_NONE;
     request->limit = json_get_u64(parameters, "limit");
 
     r = parse_percent(query, "percent_limit", 0, &request->percent_limit);
@@ -71,6 +73,10 @@ static bool needs_callers(const struct request *request) {
     return request->children || request->graph != GRAPH_NONE;
 }
 
+static bool needs_lines(const struct request *request) {
+    return request->inlines || request->keys.mask & KEY_BIT(SORT_SRCLINE);
+}
+
 static unsigned detail_of(const struct request *request) {
     const char *event = request->filter.event;
     unsigned detail = key_list_detail(&request->keys);
@@ -79,7 +85,7 @@ static unsigned detail_of(const struct request *request) {
     if (needs_callers(request) ||
         (waits && (json_length(request->filter.dsos) || json_length(request->filter.symbols))))
         detail |= DETAIL_CALLERS;
-    if (needs_callers(request) && (request->inlines || request->keys.mask & KEY_BIT(SORT_SRCLINE)))
+    if (needs_callers(request) && needs_lines(request))
         detail |= DETAIL_CALLER_OFFSETS;
     return detail;
 }
@@ -123,36 +129,37 @@ static void describe_amounts(const struct hist_entry *entry, bool children, json
     }
 }
 
-static int describe_entries(const struct request *request, const struct hist *hist,
-                            const struct names *names, const struct keys *keys,
-                            json_object *reply) {
-    AUTO_FREE struct ranked *ranked = calloc(hist->entries.count + 1, sizeof(*ranked));
-    uint64_t min_period = period_at_percent(hist, request->percent_limit);
-    json_object *entries = json_ensure_array(reply, "entries");
+/* What describes the entries that are shown, in their order. */
+struct listing {
+    const struct request *request;
+    const struct hist *hist;
+    const struct keys *keys;
+    const struct ranked *ranked;
+    size_t count;
+};
+
+static int add_objects(const struct listing *listing, const struct names *names,
+                       json_object *reply) {
+    const struct request *request = listing->request;
+    const struct hist *hist = listing->hist;
     CLEANUP(graphs_freep) struct graphs *graphs = NULL;
     struct graph_options options = {
         .callee_first = request->graph == GRAPH_CALLEE,
         .children = request->children,
         .min_period = period_at_percent(hist, request->graph_percent_limit),
     };
-    size_t count;
 
-    if (!ranked || (request->graph != GRAPH_NONE && graphs_new(hist, names, options, &graphs) < 0))
+    if (request->graph != GRAPH_NONE && graphs_new(hist, names, options, &graphs) < 0)
         return -ENOMEM;
-    count = rank_entries(hist, request->children, ranked);
-    json_set_u64(reply, "entry_count", count);
-    if (request->limit)
-        count = MIN(count, request->limit);
-
-    for (size_t i = 0; i < count && ranked[i].period >= min_period; i++) {
+    for (size_t i = 0; i < listing->count; i++) {
         AUTO_JSON json_object *item = json_object_new_object();
+        uint32_t group = listing->ranked[i].group;
 
-        keys_describe(keys, ranked[i].group, item);
-        describe_amounts(&hist->entries.items[ranked[i].group], request->children, item);
-        if (graphs &&
-            graphs_describe(graphs, ranked[i].group, json_ensure_array(item, "graph")) < 0)
+        keys_describe(listing->keys, group, item);
+        describe_amounts(&hist->entries.items[group], request->children, item);
+        if (graphs && graphs_describe(graphs, group, json_ensure_array(item, "graph")) < 0)
             return -ENOMEM;
-        if (packed_push(entries, TAKE_PTR(item)) < 0)
+        if (packed_push(json_get(reply, "entries"), TAKE_PTR(item)) < 0)
             return -ENOMEM;
     }
     if (graphs && graphs_were_cut(graphs))
@@ -160,6 +167,43 @@ static int describe_entries(const struct request *request, const struct hist *hi
                          "The call graphs are too large, so later entries have none. "
                          "Raise the percent limit, or filter.");
     return 0;
+}
+
+static int add_lines(const struct listing *listing, json_object *reply) {
+    CLEANUP(buffer_release) struct buffer lines = {0};
+    struct report_line line;
+
+    for (size_t i = 0; i < listing->count; i++) {
+        uint32_t group = listing->ranked[i].group;
+        const struct hist_entry *entry = &listing->hist->entries.items[group];
+
+        line.self_samples = entry->self.samples;
+        line.self_period = entry->self.period;
+        line.children_period = entry->children.period;
+        keys_values(listing->keys, group, line.values);
+        report_line_pack(&lines, &line, listing->request->keys.count);
+    }
+    return packed_set_lines(reply, "listing", &lines);
+}
+
+static int describe_entries(const struct request *request, const struct hist *hist,
+                            const struct names *names, const struct keys *keys,
+                            json_object *reply) {
+    AUTO_FREE struct ranked *ranked = calloc(hist->entries.count + 1, sizeof(*ranked));
+    uint64_t min_period = period_at_percent(hist, request->percent_limit);
+    struct listing listing = {request, hist, keys, ranked, 0};
+    size_t count;
+
+    if (!ranked)
+        return -ENOMEM;
+    count = rank_entries(hist, request->children, ranked);
+    json_ensure_array(reply, "entries");
+    json_set_u64(reply, "entry_count", count);
+    if (request->limit)
+        count = MIN(count, request->limit);
+    while (listing.count < count && ranked[listing.count].period >= min_period)
+        listing.count++;
+    return request->packed ? add_lines(&listing, reply) : add_objects(&listing, names, reply);
 }
 
 static int report_run(struct query *query, json_object *reply) {
@@ -172,10 +216,12 @@ static int report_run(struct query *query, json_object *reply) {
 
     if (r == 0)
         r = query_select(query, &request.filter,
-                         &(struct select_options){.detail = detail_of(&request)}, &selection);
+                         &(struct select_options){.detail = detail_of(&request),
+                                                  .by_function = !needs_lines(&request)},
+                         &selection);
     if (r == 0)
         r = names_new(query, &request.filter, &selection, &names);
-    if (r == 0 && (request.inlines || request.keys.mask & KEY_BIT(SORT_SRCLINE)))
+    if (r == 0 && needs_lines(&request))
         r = names_load_lines(names, (needs_callers(&request) ? NAMES_CALLERS : 0) |
                                         (request.inlines ? NAMES_INLINES : 0));
     if (r < 0)
@@ -200,6 +246,7 @@ static const struct parameter report_parameters[] = {
     {"children", PARAMETER_BOOL},
     {"graph", PARAMETER_STRING},
     {"inline", PARAMETER_BOOL},
+    {"packed", PARAMETER_BOOL},
     {"limit", PARAMETER_INT},
     {"percent_limit", PARAMETER_FLOAT},
     {"graph_percent_limit", PARAMETER_FLOAT},

@@ -7,7 +7,7 @@ from statistics import median
 
 import workloads
 from harness import SOURCE, Daemon, wait_for
-from meters import MB, Cost, cost_of, cpu_seconds, memory_bytes, show
+from meters import MB, Cost, cost_of, cpu_seconds, memory_bytes, show, wall_seconds
 
 ROUNDS = 5
 SAMPLES = 200_000
@@ -70,16 +70,18 @@ def annotate(programs, daemon):
                           f"{lines}}}\nint main(void) {{\n    for (;;)\n        lengthy();\n}}\n")
         pid, path = sample_with_both(daemon, programs.compile(source), 10000)
         daemon.call("Status")
-        perf.append(cost_of("perf", "annotate", "--stdio", "-i", path, "lengthy"))
-        cold.append(ask(daemon, "annotate", "lengthy", "-p", pid))
-        warm.append(ask(daemon, "annotate", "lengthy", "-p", pid))
+        ours = (programs.profctl, "--socket", daemon.socket, "annotate", "lengthy", "-p", pid)
+        cold.append(wall_seconds(*ours))
+        for _ in range(3):
+            perf.append(wall_seconds("perf", "annotate", "--stdio", "-i", path, "lengthy"))
+            warm.append(wall_seconds(*ours))
     count = len(daemon.json("annotate", "lengthy", "-p", pid)["instructions"])
-    perf, cold, warm = map(medians, (perf, cold, warm))
-    show(f"perf annotate, {count} instructions", f"{perf.wall * 1e3:.0f} ms")
-    show("profctl annotate, the first time", f"{cold.wall * 1e3:.1f} ms")
-    show("  times faster", f"{perf.wall / cold.wall:.1f}", "3")
-    show("profctl annotate, again", f"{warm.wall * 1e3:.1f} ms")
-    show("  times faster", f"{perf.wall / warm.wall:.1f}", "10")
+    perf, cold, warm = map(median, (perf, cold, warm))
+    show(f"perf annotate, {count} instructions", f"{perf * 1e3:.0f} ms")
+    show("profctl annotate, the first time", f"{cold * 1e3:.1f} ms")
+    show("  times faster", f"{perf / cold:.1f}", "3")
+    show("profctl annotate, again", f"{warm * 1e3:.1f} ms")
+    show("  times faster", f"{perf / warm:.1f}", "10")
 
 
 def symbols(programs):

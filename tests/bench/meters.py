@@ -34,6 +34,14 @@ def cost_of(*command, **options):
                 int(errors.split()[-1]) * 1024)
 
 
+def wall_seconds(*command):
+    """Without the few milliseconds that cost_of() adds, which matter for a quick command."""
+    started = time.perf_counter()
+    subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+                   check=True)
+    return time.perf_counter() - started
+
+
 def children_of(pid):
     found = []
     for path in Path(f"/proc/{pid}/task").glob("*/children"):

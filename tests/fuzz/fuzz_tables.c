@@ -47,6 +47,7 @@ static void walk_lines(const struct lines *lines, size_t size) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     AUTO_FREE char *text = strndup((const char *)data, size);
+    struct listing_count counts[2];
     struct listing_line line;
     struct symbols symbols;
     struct facts facts;
@@ -69,7 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         facts_offset_to_address(&facts, UINT64_MAX - 1, &found);
         facts_address_to_offset(&facts, UINT64_MAX - 1, &found);
     }
-    for (char *rest = text; rest && listing_next(&rest, &line);)
+    for (char *rest = text; rest && listing_next(&rest, &line, counts, ARRAY_SIZE(counts));)
         require(line.kind < INSTRUCTION_KIND_COUNT);
     return 0;
 }

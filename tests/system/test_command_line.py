@@ -1,5 +1,6 @@
 """profctl without a daemon: bad input, help, completion, and the manual's agreement with them."""
 
+import json
 import os
 import re
 import socket
@@ -85,6 +86,25 @@ def test_a_broken_answer_is_a_failure(profctl, tmp_path, answer):
         threading.Thread(target=serve, daemon=True).start()
         result = profctl("report")
     assert (result.returncode, result.stdout) == (1, "") and "profd" in result.stderr
+
+
+def test_a_daemon_that_cannot_pack_still_gives_a_report(profctl, tmp_path):
+    entry = {"symbol": "hot", "kernel": True, "self_samples": 1, "self_period": 5}
+    refusal = {"error": "org.varlink.service.InvalidParameter",
+               "parameters": {"parameter": "packed"}}
+    report = {"parameters": {"period": 20, "sort": ["sym"], "entries": [entry]}}
+
+    def serve():
+        with server.accept()[0] as connection:
+            while call := connection.recv(65536):
+                for byte in json.dumps(refusal if b"packed" in call else report).encode() + b"\0":
+                    connection.sendall(bytes([byte]))
+
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(tmp_path / "socket"))
+        server.listen()
+        threading.Thread(target=serve, daemon=True).start()
+        assert profctl("report", "-q").stdout.split() == ["25.00%", "[k]", "hot"]
 
 
 def test_long_work_shows_progress_on_a_terminal(programs, tmp_path):

@@ -52,6 +52,32 @@ def long_lived(start_module_daemon, programs):
     return daemon
 
 
+@pytest.mark.threaded
+def test_a_query_on_several_threads_gives_what_one_would(start_daemon, programs):
+    daemon = start_daemon("-F", 4999, "--max-memory", "8M")
+    child = daemon.scope.start(programs.compile("random_calls.c"))
+    wait_for(lambda: (sql(daemon, "SELECT sum(size) FROM blocks")[0][0] or 0) > 300_000,
+             "enough history to be shared out", interval=0.2)
+    child.stop()
+    span = {"until": time.time_ns() + SECOND, "pids": [child.pid]}
+
+    def ask():
+        daemon.stop()
+        daemon.start()
+        replies = [daemon.call("Report", **span, **options)
+                   for options in ({}, {"children": True}, {"sort": ["sym", "srcline"]})]
+        return [(reply["samples"], reply["entries"]) for reply in replies]
+    shared = ask()
+    daemon.wrapper = ("taskset", "-c", min(os.sched_getaffinity(0)))
+    assert ask() == shared
+    # Only the last query kept each instruction apart.
+    by_line = shared[2][1]
+    for entry in shared[0][1]:
+        assert samples_of({"entries": by_line}, entry["symbol"]) == \
+            samples_of({"entries": shared[0][1]}, entry["symbol"])
+    assert shared[0][1][0]["symbol"] == "spin"
+
+
 @pytest.fixture(scope="module")
 def past(start_module_daemon, programs):
     """A daemon that has restarted since two users ran programs, one of which was then replaced."""

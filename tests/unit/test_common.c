@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/cursor.h"
 #include "common/map.h"
+#include "common/search.h"
 #include "common/text.h"
 #include "daemon/pmu/pmus.h"
 #include "daemon/query/stat.h"
@@ -128,11 +129,38 @@ static void multiplexed_counts_are_scaled_before_ipc(void **state) {
     assert_null(json_get(json_at(counters, 3), "count"));
 }
 
+static void a_binary_search_agrees_with_counting(void **state) {
+    struct {
+        uint32_t key;
+    } items[40];
+
+    for (size_t i = 0; i < ARRAY_SIZE(items); i++)
+        items[i].key = 1 + i / 3 * 2;
+    for (size_t count = 0; count <= ARRAY_SIZE(items); count++)
+        for (uint64_t value = 0, expected = 0; value < 30; value++) {
+            while (expected < count && items[expected].key <= value)
+                expected++;
+            assert_int_equal(COUNT_AT_MOST(items, count, key, value), expected);
+        }
+}
+
+static void plain_ascii_ends_at_any_other_byte_in_any_place(void **state) {
+    for (int byte = 1; byte < 256; byte++)
+        for (size_t at = 0; at < 19; at++) {
+            char text[] = " ~a ~~  ~ ~~~   z~ ";
+
+            text[at] = (char)byte;
+            assert_int_equal(text_ascii_prefix(text, 19), byte >= ' ' && byte <= '~' ? 19 : at);
+        }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_map_agrees_with_an_array),
         cmocka_unit_test(numbers_come_back_from_leb128_and_stop_at_the_end),
         cmocka_unit_test(control_codes_and_bad_utf8_become_text),
+        cmocka_unit_test(plain_ascii_ends_at_any_other_byte_in_any_place),
+        cmocka_unit_test(a_binary_search_agrees_with_counting),
         cmocka_unit_test(ordinary_users_together_cannot_crowd_out_root),
         cmocka_unit_test(multiplexed_counts_are_scaled_before_ipc),
     };

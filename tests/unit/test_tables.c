@@ -143,17 +143,18 @@ static void test_names_cannot_break_a_listing(void **state) {
         .text = "jmp",
         .reference = "a\tb\nc",
         .inlined = "",
-        .counts = {{0}, {3, UINT64_MAX}},
+        .counts = (struct listing_count[]){{0}, {3, UINT64_MAX}},
     };
+    struct listing_count counts[2];
 
     listing_append(&packed, &line, 2);
     char *rest = packed.bytes;
-    assert_true(listing_next(&rest, &line));
+    assert_true(listing_next(&rest, &line, counts, 2));
     assert_true(line.jumps_inside);
     assert_int_equal(line.target, 0);
     assert_string_equal(line.reference, "a\\x09b\\x0ac");
     assert_int_equal(line.counts[1].period, UINT64_MAX);
-    assert_false(listing_next(&rest, &line));
+    assert_false(listing_next(&rest, &line, counts, 2));
 }
 
 int main(void) {
