@@ -50,6 +50,7 @@ int processes_fork(struct processes *processes, const struct task_change *child,
         (parent && process_copy_program(process, parent, child->time_ns) < 0) ||
         process_start_thread(process, child->tid, comm, child->time_ns) < 0)
         return -ENOMEM;
+    process->trusts_mappings = parent && parent->mappings;
     return processes_insert(processes, TAKE_PTR(process));
 }
 
@@ -135,8 +136,7 @@ int processes_map(struct processes *processes, const struct task_change *task,
     mappings_current(process->mappings, &count);
     if (count >= MAX(MAPPINGS_CHECKED_FROM, 2 * process->checked_mapping_count)) {
         process->checked_mapping_count = count;
-        process->was_probed = false;
-        processes_probe(processes, process);
+        processes_probe_again(processes, process);
     }
     /* An exec maps the executable before its interpreter. */
     if (!process->executable && mapping->path[0] == '/' &&

@@ -63,6 +63,8 @@ static int probe_run(struct probe *probe) {
 
     if (probe->kind == PROBE_PROCESS)
         return procfs_read_process(probe->scope.pid, true, &probe->snapshots);
+    if (probe->kind == PROBE_ARGUMENTS)
+        return procfs_read_arguments(probe->scope.pid, &probe->snapshots);
     if (probe->kind == PROBE_SCOPE)
         return procfs_read_scope(&probe->scope, &probe->snapshots, NULL);
     root = cgroup_mount_point();
@@ -166,7 +168,7 @@ int prober_request(struct prober *prober, enum probe_kind kind, const struct pro
     LOCK_SCOPE(&prober->lock);
     AUTO_FREE struct probe *probe = NULL;
 
-    if (kind == PROBE_PROCESS && prober->waiting.count >= MAX_WAITING)
+    if ((kind == PROBE_PROCESS || kind == PROBE_ARGUMENTS) && prober->waiting.count >= MAX_WAITING)
         return -EBUSY;
     probe = calloc(1, sizeof(*probe));
     if (!probe)

@@ -6,7 +6,8 @@
 #include "daemon/process/procfs.h"
 
 enum probe_kind {
-    PROBE_PROCESS, /* scope.pid alone, with its arguments */
+    PROBE_PROCESS,   /* scope.pid alone, with its arguments */
+    PROBE_ARGUMENTS, /* only its arguments */
     PROBE_SCOPE,
     PROBE_CGROUPS,
 };

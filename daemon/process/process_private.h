@@ -28,6 +28,7 @@ struct process {
 
     atomic_uint references;
     atomic_bool was_probed;
+    atomic_bool trusts_mappings; /* they came from its parent, and nothing has put them in doubt */
     _Atomic uint64_t generation;
     _Atomic uint64_t ended_ns;
     struct binary *_Atomic jit; /* all of its anonymous code, which a child does not share */

@@ -150,14 +150,21 @@ int processes_note_ended_mappings(struct processes *processes, struct process *p
     return 0;
 }
 
-void processes_probe(struct processes *processes, struct process *process) {
+static void processes_probe(struct processes *processes, struct process *process) {
     struct process_scope scope = {.pid = process->identity.pid};
 
     if (!processes->prober || process->was_probed || process_has_ended(process) ||
         atomic_exchange(&process->was_probed, true))
         return;
-    if (prober_request(processes->prober, PROBE_PROCESS, &scope) < 0)
+    if (prober_request(processes->prober,
+                       process->trusts_mappings ? PROBE_ARGUMENTS : PROBE_PROCESS, &scope) < 0)
         process->was_probed = false;
+}
+
+void processes_probe_again(struct processes *processes, struct process *process) {
+    process->trusts_mappings = false;
+    process->was_probed = false;
+    processes_probe(processes, process);
 }
 
 static struct process *processes_find_or_add(struct processes *processes, uint32_t pid,
@@ -203,8 +210,7 @@ static bool process_miss_is_due(struct process *process, uint64_t time_ns) {
 void processes_report_miss(struct processes *processes, struct process *process, uint64_t time_ns) {
     if (!processes->prober || !process_miss_is_due(process, time_ns))
         return;
-    process->was_probed = false;
-    processes_probe(processes, process);
+    processes_probe_again(processes, process);
 }
 
 char *processes_cgroup_path(struct processes *processes, uint64_t id) {

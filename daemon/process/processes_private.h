@@ -64,5 +64,5 @@ int processes_map_into(struct processes *processes, struct process *process,
 /* Makes sure that mappings which have ended will be expired. */
 int processes_note_ended_mappings(struct processes *processes, struct process *process);
 
-/* Has the process read from /proc, unless that was done or asked for. Needs no lock. */
-void processes_probe(struct processes *processes, struct process *process);
+/* Has the process and its mappings read from /proc. Needs no lock. */
+void processes_probe_again(struct processes *processes, struct process *process);

@@ -158,9 +158,17 @@ static int snapshot_read_maps(struct snapshot *snapshot, int task_fd) {
     return ferror(file) ? -ESRCH : 0;
 }
 
+static void snapshot_read_arguments(struct snapshot *snapshot, int directory_fd, const char *name) {
+    char arguments[PROCESS_MAX_COMMAND_LINE];
+    ssize_t size = read_start_of(directory_fd, name, arguments, sizeof(arguments));
+
+    if (size > 0)
+        buffer_append(&snapshot->arguments, arguments, size);
+}
+
 /* Reads through a running thread, since a leader that has exited shows no memory. */
 static int snapshot_read_memory(struct snapshot *snapshot, int process_fd, bool with_arguments) {
-    char name[32], arguments[PROCESS_MAX_COMMAND_LINE];
+    char name[32];
     struct task_stat before, after;
     AUTO_CLOSE int task_fd = -1;
     int r;
@@ -172,12 +180,8 @@ static int snapshot_read_memory(struct snapshot *snapshot, int process_fd, bool 
     r = snapshot_read_maps(snapshot, task_fd);
     if (r < 0)
         return r;
-    if (with_arguments) {
-        ssize_t size = read_start_of(task_fd, "cmdline", arguments, sizeof(arguments));
-
-        if (size > 0)
-            buffer_append(&snapshot->arguments, arguments, size);
-    }
+    if (with_arguments)
+        snapshot_read_arguments(snapshot, task_fd, "cmdline");
     if (!stat_read(task_fd, "stat", &after) ||
         before.fields[STAT_STACK_START] != after.fields[STAT_STACK_START] ||
         before.fields[STAT_CODE_START] != after.fields[STAT_CODE_START])
@@ -229,6 +233,19 @@ int procfs_read_process(uint32_t pid, bool with_arguments, snapshot_vector *snap
     if (r < 0)
         snapshot_release(&snapshot);
     return r == -ENOMEM ? r : 0;
+}
+
+int procfs_read_arguments(uint32_t pid, snapshot_vector *snapshots) {
+    struct snapshot snapshot = {.pid = pid, .begun_ns = clock_now_ns(CLOCK_MONOTONIC)};
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%" PRIu32 "/cmdline", pid);
+    snapshot_read_arguments(&snapshot, AT_FDCWD, path);
+    snapshot.finished_ns = clock_now_ns(CLOCK_MONOTONIC);
+    if (vector_push(snapshots, snapshot) == 0)
+        return 0;
+    snapshot_release(&snapshot);
+    return -ENOMEM;
 }
 
 struct child_link {

@@ -33,6 +33,8 @@ typedef VECTOR(struct snapshot) snapshot_vector;
  * touches the process's memory, which can take for ever. 0 or -ENOMEM.
  */
 int procfs_read_process(uint32_t pid, bool with_arguments, snapshot_vector *snapshots);
+/* Appends a snapshot of nothing but the arguments, for a fraction of the cost. It can block too. */
+int procfs_read_arguments(uint32_t pid, snapshot_vector *snapshots);
 /* Appends snapshots of a scope, without arguments, parents before their children. */
 int procfs_read_scope(const struct process_scope *scope, snapshot_vector *snapshots,
                       struct error *error);

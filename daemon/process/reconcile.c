@@ -155,6 +155,15 @@ static int reconcile_snapshot(struct processes *processes, const struct snapshot
     return process_set_arguments(process, snapshot->arguments.bytes, snapshot->arguments.size);
 }
 
+/* A forked child may have given itself a title, as the workers of many servers do. */
+static void reconcile_arguments(struct processes *processes, const struct snapshot *snapshot) {
+    struct process *process = processes_holder(processes, snapshot->pid, snapshot->finished_ns);
+
+    if (process && snapshot->arguments.size && process->born_ns < snapshot->begun_ns &&
+        process->ended_ns > snapshot->finished_ns)
+        process_set_arguments(process, snapshot->arguments.bytes, snapshot->arguments.size);
+}
+
 static int reconcile_snapshots(struct processes *processes, const snapshot_vector *snapshots) {
     VECTOR_FOREACH (snapshot, snapshots)
         if (reconcile_snapshot(processes, snapshot) < 0)
@@ -211,7 +220,10 @@ static void chore_finish(struct chore *chore, const struct probe *probe) {
 
 /* What fails for lack of memory is left to the next miss or loss. */
 static void reconcile_probe(struct processes *processes, const struct probe *probe) {
-    reconcile_snapshots(processes, &probe->snapshots);
+    if (probe->kind != PROBE_ARGUMENTS)
+        reconcile_snapshots(processes, &probe->snapshots);
+    else if (probe->snapshots.count)
+        reconcile_arguments(processes, probe->snapshots.items);
     if (probe->kind == PROBE_SCOPE) {
         chore_finish(&processes->rescan, probe);
         processes->rescans++;

@@ -101,3 +101,10 @@ def test_each_exec_has_its_own_command_line(daemon, programs):
         f"{program} 50"}
     shell = {entry["cmdline"] for entry in entries if entry["dso"] in ("dash", "bash")}
     assert shell and all(line.endswith("done first") for line in shell)
+
+
+def test_a_forked_worker_goes_by_the_title_that_it_gives_itself(daemon):
+    script = 'if (fork) { wait } else { $0 = "worker: busy"; 1 while 1 }'
+    parent = daemon.scope.start("perl", "-e", script)
+    wait_for(lambda: "worker: busy" in keys(daemon, "cmdline", "--tree", parent.pid), "the title")
+    parent.stop()
