@@ -4,9 +4,10 @@
  * Pairs lock:contention_begin with lock:contention_end.
  *
  * A spinning wait stays on its CPU, in a slot fixed by its interrupt level; a sleeping one follows
- * its thread. A begin takes its slot whatever is in it, so a missed end costs one wait, which is
- * counted. An end without a begin is ignored. The stack is taken at the end, when the wait is
- * known.
+ * its thread. A mutex is first spun on, with preemption off, so it too stays on its CPU until it
+ * begins again in order to sleep. A begin takes its slot whatever is in it, so a missed end costs
+ * one wait, which is counted. An end without a begin is ignored. The stack is taken at the end,
+ * when the wait is known.
  *
  * The end runs with the lock held, so it must take no lock that can be contended. It takes only
  * that of this CPU's ring, to which no other CPU writes.
@@ -17,6 +18,7 @@
 #include "bpf/waits_state.h"
 
 #define LOCK_CONTEXT 0
+#define MUTEX_SPIN_FLAGS (LCB_F_MUTEX | LCB_F_SPIN)
 
 /* Unlike samples, the waits of idle CPUs and their interrupts belong to the whole machine. */
 static __always_inline bool lock_scope_contains(struct task_struct *task) {
@@ -69,11 +71,41 @@ static __always_inline void begin_spinning(struct wait_cpu *cpu, struct task_str
                                           task_switches(task)};
 }
 
-static __always_inline void begin_sleeping(struct task_struct *task, __u64 address,
-                                           __u32 lock_flags) {
+static __always_inline bool is_spinner(const struct wait_cpu *cpu, struct task_struct *task) {
+    return cpu->spinner == (__u64)task && cpu->spinner_switches == task_switches(task);
+}
+
+/* False if this spin goes on with a wait that has slept. */
+static __always_inline bool begin_mutex_spin(struct wait_cpu *cpu, struct task_struct *task,
+                                             __u64 address) {
+    if (!is_spinner(cpu, task)) {
+        struct waiter *waiter = waiter_find(task);
+
+        if (waiter && waiter->lock.address)
+            return false;
+        cpu->spinner = (__u64)task;
+        cpu->spinner_switches = task_switches(task);
+    }
+    if (cpu->mutex.address)
+        count_missed();
+    cpu->mutex.start_ns = bpf_ktime_get_ns();
+    cpu->mutex.address = address;
+    cpu->mutex.lock_flags = MUTEX_SPIN_FLAGS;
+    cpu->mutex.task = lock_owner(address, MUTEX_SPIN_FLAGS);
+    return true;
+}
+
+static __always_inline void begin_sleeping(struct wait_cpu *cpu, struct task_struct *task,
+                                           __u64 address, __u32 lock_flags) {
+    bool has_spun = cpu->mutex.address == address && is_spinner(cpu, task);
     struct waiter *waiter = waiter_ensure(task);
     struct lock_wait *wait;
 
+    if (has_spun && waiter)
+        waiter->lock = cpu->mutex;
+    if (has_spun)
+        cpu->mutex.address = 0;
+    cpu->spinner = 0;
     if (!waiter) {
         count_missed();
         return;
@@ -186,12 +218,25 @@ int BPF_PROG(profd_lock_begin, void *lock, unsigned int lock_flags) {
     }
     if ((lock_flags & (LCB_F_SPIN | LCB_F_MUTEX)) == LCB_F_SPIN)
         begin_spinning(cpu, task, (__u64)lock, lock_flags);
-    else
-        begin_sleeping(task, (__u64)lock, lock_flags);
+    else if (lock_flags != MUTEX_SPIN_FLAGS || !begin_mutex_spin(cpu, task, (__u64)lock))
+        begin_sleeping(cpu, task, (__u64)lock, lock_flags);
     lock_program_leave(cpu);
     return 0;
 }
 
+/* Where programs can be preempted, this may be a task whose begin was seen. */
+__noinline int end_unseen(__u64 address) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct waiter *waiter = waiter_find(task);
+
+    if (waiter && waiter->lock.address == address)
+        waiter->lock.address = 0;
+    if (lock_scope_contains(task))
+        count_missed();
+    return 0;
+}
+
+/* It has no need to ask for the scope, outside which no wait has begun. */
 SEC("tp_btf/contention_end")
 int BPF_PROG(profd_lock_end, void *lock) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -201,21 +246,20 @@ int BPF_PROG(profd_lock_end, void *lock) {
     __u32 flags = 0;
     int slot;
 
-    if (!cpu || !lock_scope_contains(task))
+    if (!cpu)
         return 0;
     if (!lock_program_enter(cpu)) {
-        /* Where programs can be preempted, this may be a task whose begin was seen. */
-        struct waiter *waiter = waiter_find(task);
-
-        if (waiter && waiter->lock.address == address)
-            waiter->lock.address = 0;
-        count_missed();
+        end_unseen(address);
         return 0;
     }
     slot = cpu->spinning ? end_spinning(address) : -ENOENT;
     if (slot >= 0) {
         wait = cpu->spins[(__u32)slot % SPIN_SLOTS];
         flags = slot >= 2 ? WAIT_IN_IRQ : 0;
+    } else if (cpu->mutex.address == address && is_spinner(cpu, task)) {
+        wait = cpu->mutex;
+        owner = wait.task;
+        cpu->mutex.address = 0;
     } else {
         struct waiter *waiter = waiter_find(task);
 

@@ -20,6 +20,9 @@
 /* A class's load is halved every 134 ms, and so is that of the last 200 ms or so. */
 #define LOAD_EPOCH_SHIFT 27
 #define RECORDS_PER_LOAD 128
+/* Past this load, half as many: a record is made with the lock held, and such a lock is never idle.
+ */
+#define HOT_LOAD 16384
 #define SCALE_MAX 65536
 
 /* Task, soft interrupt, hard interrupt, NMI; and in each, an rwlock waits for its own spinlock. */
@@ -62,7 +65,12 @@ struct wait_load {
     __u64 epoch;
     __u64 count;
     __u64 wait_ns;
-    __u32 position; /* these two are fractions of 2^32: see load_draw() */
+    /* Worked out now and then, to spare each wait the divisions: see load_refresh(). */
+    __u64 stale_count;
+    __u64 mean_ns;
+    __u64 certain_ns;
+    __u64 chance_per_ns; /* in 2^-48 */
+    __u32 position;      /* these two are fractions of 2^32: see load_draw() */
     __u32 pick;
 };
 
@@ -82,6 +90,10 @@ struct wait_cpu {
     __u64 refreshed_ns;
     __u64 stacks_sent;
     struct resume_record resume; /* too large for the stack that Linux 6.1 allows */
+    /* A task that has no wait in `waiters`, for as long as its count of switches stays. */
+    __u64 spinner;
+    __u64 spinner_switches;
+    struct lock_wait mutex; /* the spinner's */
     struct lock_wait spins[SPIN_SLOTS];
     struct wait_load loads[WAIT_CLASS_COUNT];
 };
@@ -153,11 +165,20 @@ static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64
 
     if (age) {
         load->epoch += age;
+        load->stale_count = 0;
         load->count = age < 64 ? load->count >> age : 0;
         load->wait_ns = age < 64 ? load->wait_ns >> age : 0;
     }
     load->count++;
     load->wait_ns += wait_ns;
+}
+
+/* A wait's chance is in proportion to its length plus the mean, and certain from one half on. */
+static __always_inline void load_refresh(struct wait_load *load) {
+    load->stale_count = load->count + load->count / 8 + 1;
+    load->mean_ns = load->wait_ns / load->count + 1;
+    load->certain_ns = load->wait_ns / (RECORDS_PER_LOAD >> (load->count > HOT_LOAD)) + 1;
+    load->chance_per_ns = (1ULL << 47) / load->certain_ns;
 }
 
 /*
@@ -166,21 +187,25 @@ static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64
  * than a coin for each wait and, unlike taking every nth, cannot fall into step with a workload.
  */
 static __always_inline __u32 load_draw(struct wait_load *load, __u64 wait_ns) {
-    __u64 mean_ns = load->wait_ns / load->count;
-    __u64 scale = 2 * load->wait_ns / (RECORDS_PER_LOAD * (mean_ns + wait_ns) + 1);
-    __u64 end;
+    __u64 chance, end;
     __u32 hits;
 
-    if (scale <= 1)
+    if (load->count >= load->stale_count)
+        load_refresh(load);
+    if (load->mean_ns + wait_ns >= load->certain_ns) {
+        load->stale_count = 0;
         return 1;
-    if (scale > SCALE_MAX)
-        scale = SCALE_MAX;
-    end = load->position + (1ULL << 32) / scale;
+    }
+    chance = (load->mean_ns + wait_ns) * load->chance_per_ns >> 16;
+    if (chance < (1ULL << 32) / SCALE_MAX)
+        chance = (1ULL << 32) / SCALE_MAX;
+    end = load->position + chance;
     hits = load->position <= load->pick && load->pick < end;
     load->position = end;
     if (end >> 32) {
         load->pick = bpf_get_prandom_u32();
         hits += load->pick < load->position;
     }
-    return hits * scale;
+    /* Rounded up or down at random, so that it is right on average. */
+    return hits ? hits * (((1ULL << 32) + bpf_get_prandom_u32() % chance) / chance) : 0;
 }
