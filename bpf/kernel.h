@@ -119,19 +119,3 @@ struct task_exec_state {
 struct task_struct___exec_state {
     struct task_exec_state *exec_state;
 } RELOCATED;
-
-struct hrtimer {
-    __s64 _softexpires;
-} RELOCATED;
-
-struct hw_perf_event {
-    struct hrtimer hrtimer;
-} RELOCATED;
-
-struct perf_event {
-    struct hw_perf_event hw;
-} RELOCATED;
-
-struct bpf_perf_event_data_kern {
-    struct perf_event *event;
-} RELOCATED;

@@ -35,12 +35,12 @@ static __always_inline bool lock_scope_contains(struct task_struct *task) {
 static __always_inline __u32 interrupt_level(struct wait_cpu *cpu, struct task_struct *task) {
     __u32 count = 0;
 
-    if (!constants.preempt_count_distance || !bpf_core_field_exists(struct cfs_rq, rq))
+    if (!constants.preempt_count_distance)
         return 0;
     if (!cpu->preempt_count_address) {
-        struct rq *rq = BPF_CORE_READ(task_more(task), se.cfs_rq, rq);
+        struct rq *rq = run_queue_here(task);
 
-        if (!rq || (__u32)BPF_CORE_READ(rq, cpu) != bpf_get_smp_processor_id())
+        if (!rq)
             return 0;
         cpu->preempt_count_address = (__u64)rq + constants.preempt_count_distance;
     }

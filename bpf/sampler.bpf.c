@@ -1,8 +1,7 @@
 /* The program on each sampled event, and the hooks that follow processes for it. */
 
 #include "bpf/capture.h"
-
-#include <linux/bpf_perf_event.h>
+#include "bpf/skipped.h"
 
 #define SAMPLE_CONTEXT 0
 
@@ -14,43 +13,6 @@ struct exec_record {
 
 MAPPED_ARRAY(sampler_cpus, struct sampler_cpu);
 PER_CPU_ARRAY(exec_records, struct exec_record, 1);
-
-/*
- * The kernel does not run the program while the CPU is in a map system call or in a kprobe's
- * program, and tells nobody. Between two samples in scope, such a gap shows in the event's count.
- */
-static __always_inline void count_skipped_overflows(struct bpf_perf_event_data *ctx,
-                                                    struct sampler_slot *slot) {
-    __u64 period = ctx->sample_period > slot->last_period ? ctx->sample_period : slot->last_period;
-    struct bpf_perf_event_value value;
-
-    if (bpf_perf_prog_read_value(ctx, &value, sizeof(value)) || !period)
-        return;
-    if (slot->mark && value.counter > slot->mark + period)
-        slot->skipped += (value.counter - slot->mark - period / 2) / period;
-    slot->mark = value.counter;
-    slot->last_period = ctx->sample_period;
-}
-
-/*
- * A clock's count also runs on while a hypervisor has the CPU, when there is nothing to sample. The
- * timer tells the two apart: a late one keeps its expiry, and one that fired unseen has moved on.
- */
-static __always_inline void count_skipped_ticks(struct bpf_perf_event_data *ctx,
-                                                struct sampler_slot *slot) {
-    struct bpf_perf_event_data_kern *inside;
-    __u64 period = ctx->sample_period;
-    void *volatile address = ctx;
-    __u64 expiry_ns;
-
-    inside = address;
-    expiry_ns = BPF_CORE_READ(inside, event, hw.hrtimer._softexpires);
-    if (!expiry_ns || !period)
-        return;
-    if (slot->mark && expiry_ns > slot->mark)
-        slot->skipped += (expiry_ns - slot->mark + period / 2) / period;
-    slot->mark = expiry_ns + ((bpf_ktime_get_ns() - expiry_ns) / period + 1) * period;
-}
 
 static __always_inline long send_sample(struct bpf_perf_event_data *ctx, __u32 index,
                                         const struct sampler_slot *slot) {
@@ -79,8 +41,8 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
     struct sampler_cpu *cpu = array_at(&sampler_cpus, bpf_get_smp_processor_id());
     __u64 index = bpf_get_attach_cookie(ctx) % SAMPLER_SLOTS;
     struct task_struct *task = bpf_get_current_task_btf();
-    __u64 began_ns = bpf_ktime_get_ns();
     struct sampler_slot *slot;
+    __u64 began_ns;
 
     if (!cpu)
         return 0;
@@ -91,11 +53,12 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
         slot->mark = 0;
         return 0;
     }
+    began_ns = bpf_ktime_get_ns();
     slot->taken++;
     if (send_sample(ctx, index, slot))
         slot->dropped++;
     if (slot->flags & SAMPLER_TIMER)
-        count_skipped_ticks(ctx, slot);
+        count_skipped_ticks(ctx, cpu, slot);
     else if (slot->flags & SAMPLER_STEADY)
         count_skipped_overflows(ctx, slot);
     cpu->run_ns += bpf_ktime_get_ns() - began_ns;

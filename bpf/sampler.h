@@ -33,6 +33,8 @@ struct sampler_slot {
     /* The timer's next expiry or the event's count, after a sample in scope; otherwise 0. */
     __u64 mark;
     __u64 last_period;
+    __u32 idle_stamp; /* these two as they were at the mark */
+    __u32 timer_interrupts;
 };
 
 /* How long a ring may stay quiet before its next record wakes the worker. */
@@ -42,5 +44,7 @@ struct sampler_cpu {
     struct sampler_slot slots[SAMPLER_SLOTS];
     __u64 run_ns; /* spent on samples in scope */
     __u64 hotplug_steps;
-    __u64 padding[6]; /* to a whole cache line */
+    __u64 idle_task; /* the kernel's addresses, once the sampler has found them */
+    __u64 timer_base;
+    __u64 padding[4]; /* to a whole cache line */
 };

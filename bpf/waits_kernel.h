@@ -2,7 +2,7 @@
 
 /* The kernel types and constants that only the wait tracer needs. */
 
-#include "bpf/kernel.h"
+#include "bpf/scheduler.h"
 
 #define LCB_F_SPIN 1
 #define LCB_F_READ 2
@@ -30,27 +30,7 @@ struct rw_semaphore {
     atomic_long_t owner;
 } RELOCATED;
 
-struct raw_spinlock {
-} RELOCATED;
-
 struct spinlock {
-} RELOCATED;
-
-struct rq;
-
-struct cfs_rq {
-    struct rq *rq;
-} RELOCATED;
-
-struct rq {
-    struct raw_spinlock __lock;
-    struct cfs_rq cfs;
-    int cpu;
-} RELOCATED;
-
-struct sched_entity {
-    __u64 sum_exec_runtime;
-    struct cfs_rq *cfs_rq;
 } RELOCATED;
 
 struct sighand_struct {
@@ -74,24 +54,6 @@ struct mm_struct___waits {
     unsigned long start_code;
     unsigned long end_code;
 } RELOCATED;
-
-struct task_struct___waits {
-    unsigned int __state;
-    int exit_state;
-    struct sched_entity se;
-    struct sighand_struct *sighand;
-    unsigned long nvcsw;
-    unsigned long nivcsw;
-} RELOCATED;
-
-static __always_inline struct task_struct___waits *task_more(struct task_struct *task) {
-    return (void *)task;
-}
-
-/* Stays the same for as long as the task stays on the CPU, or off it. */
-static __always_inline __u32 task_switches(struct task_struct *task) {
-    return task_more(task)->nvcsw + task_more(task)->nivcsw;
-}
 
 static __always_inline const struct pt_regs *user_registers(struct task_struct *task) {
     return (const void *)bpf_task_pt_regs(task);

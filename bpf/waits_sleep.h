@@ -19,8 +19,12 @@
 #define TID_MAX (4 * 1024 * 1024)
 
 static __always_inline bool is_in_futex_call(struct task_struct *task) {
-    __u64 number = user_registers(task)->orig_rax;
+    __u64 number;
 
+    /* Most switches of an idle machine are to and from these, and their registers are far off. */
+    if (task->flags & PF_KTHREAD)
+        return false;
+    number = user_registers(task)->orig_rax;
     return number == SYSCALL_FUTEX || number == SYSCALL_FUTEX_WAIT;
 }
 

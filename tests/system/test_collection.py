@@ -139,6 +139,18 @@ def test_samples_that_the_kernel_skips_are_counted(start_daemon, programs):
     assert status["taken"] == pytest.approx(child.cpu_seconds * 4999, rel=0.2)
 
 
+def test_the_ticks_of_an_idle_cpu_are_not_lost_samples(start_daemon, programs):
+    daemon = start_daemon(*clock(4999))
+    child = daemon.scope.run("/usr/bin/python3", "-c", """if True:
+        import time
+        for _ in range(100):
+            sum(range(50000))
+            time.sleep(0.005)""")
+    status = balanced_status(daemon)
+    assert status["losses"]["skipped"] < 0.02 * status["taken"]
+    assert status["samples"] == pytest.approx(child.cpu_seconds * 4999, rel=0.25)
+
+
 def test_several_events_are_sampled_at_once(start_daemon, shapes):
     faults = "page-faults/period=10/"
     switches = "context-switches/period=1/"

@@ -97,6 +97,8 @@ static struct perf_event_attr sampling_attr(const struct sampled_event *event,
     struct perf_event_attr attr = part->attr;
 
     attr.disabled = 1;
+    /* A clock ticks on in an idle CPU, where even entering the sampler takes microseconds. */
+    attr.exclude_idle |= parsed(event)->nanoseconds;
     attr.freq = runs_by_frequency(event);
     attr.sample_period = period_or_frequency(event);
     attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
@@ -120,9 +122,7 @@ static uint32_t slot_flags(const struct sampled_event *event, const struct perf_
 
     /* A clock that leaves out a privilege level skips ticks on purpose. */
     if (parsed(event)->nanoseconds)
-        return flags |
-               (attr->exclude_user || attr->exclude_kernel || attr->exclude_idle ? 0
-                                                                                 : SAMPLER_TIMER);
+        return flags | (attr->exclude_user || attr->exclude_kernel ? 0 : SAMPLER_TIMER);
     return flags | (is_software(event) && attr->freq ? 0 : SAMPLER_STEADY);
 }
 

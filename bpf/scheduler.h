@@ -1,0 +1,58 @@
+#pragma once
+
+/* What the programs read of the scheduler. */
+
+#include "bpf/kernel.h"
+
+struct raw_spinlock {
+} RELOCATED;
+
+struct rq;
+struct sighand_struct;
+
+struct cfs_rq {
+    struct rq *rq;
+} RELOCATED;
+
+struct rq {
+    struct raw_spinlock __lock;
+    struct cfs_rq cfs;
+    struct task_struct *idle;
+    int cpu;
+} RELOCATED;
+
+struct sched_entity {
+    __u64 sum_exec_runtime;
+    struct cfs_rq *cfs_rq;
+} RELOCATED;
+
+struct task_struct___more {
+    unsigned int __state;
+    int exit_state;
+    struct sched_entity se;
+    struct sighand_struct *sighand;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
+} RELOCATED;
+
+static __always_inline struct task_struct___more *task_more(struct task_struct *task) {
+    return (void *)task;
+}
+
+/* Stays the same for as long as the task stays on the CPU, or off it. */
+static __always_inline __u32 task_switches(struct task_struct *task) {
+    return task_more(task)->nvcsw + task_more(task)->nivcsw;
+}
+
+/*
+ * This CPU's run queue, from its current task. NULL without CONFIG_FAIR_GROUP_SCHED, and for a task
+ * of another class that still points elsewhere.
+ */
+static __always_inline struct rq *run_queue_here(struct task_struct *task) {
+    struct rq *rq;
+
+    if (!bpf_core_field_exists(struct cfs_rq, rq))
+        return NULL;
+    rq = BPF_CORE_READ(task_more(task), se.cfs_rq, rq);
+    return rq && (__u32)BPF_CORE_READ(rq, cpu) == bpf_get_smp_processor_id() ? rq : NULL;
+}

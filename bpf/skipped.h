@@ -1,0 +1,114 @@
+#pragma once
+
+/*
+ * The kernel does not run the sampler while the CPU is in a map system call or in a kprobe's
+ * program, and tells nobody. Such samples are counted from the gap between two that are in scope.
+ */
+
+#include "bpf/sampler.h"
+#include "bpf/scheduler.h"
+
+#include <linux/bpf_perf_event.h>
+
+struct hrtimer_cpu_base {
+    unsigned int nr_events;
+} RELOCATED;
+
+struct hrtimer_clock_base {
+    struct hrtimer_cpu_base *cpu_base;
+} RELOCATED;
+
+struct hrtimer {
+    struct hrtimer_clock_base *base;
+    __s64 _softexpires;
+} RELOCATED;
+
+struct hw_perf_event {
+    struct hrtimer hrtimer;
+    __u64 sample_period;
+} RELOCATED;
+
+struct perf_event {
+    struct hw_perf_event hw;
+} RELOCATED;
+
+struct bpf_perf_event_data_kern {
+    struct perf_event *event;
+} RELOCATED;
+
+static __always_inline void count_skipped_overflows(struct bpf_perf_event_data *ctx,
+                                                    struct sampler_slot *slot) {
+    __u64 period = ctx->sample_period > slot->last_period ? ctx->sample_period : slot->last_period;
+    struct bpf_perf_event_value value;
+
+    if (bpf_perf_prog_read_value(ctx, &value, sizeof(value)) || !period)
+        return;
+    if (slot->mark && value.counter > slot->mark + period)
+        slot->skipped += (value.counter - slot->mark - period / 2) / period;
+    slot->mark = value.counter;
+    slot->last_period = ctx->sample_period;
+}
+
+/* Changes if the CPU has been idle. Where its idle task cannot be found, at any switch. */
+static __always_inline __u32 idle_stamp(struct sampler_cpu *cpu) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct rq *rq = cpu->idle_task ? NULL : run_queue_here(task);
+    struct task_struct___more *idle;
+
+    if (rq)
+        cpu->idle_task = (__u64)BPF_CORE_READ(rq, idle);
+    idle = (void *)cpu->idle_task;
+    return idle ? BPF_CORE_READ(idle, nivcsw) : task_switches(task) + task->pid * 0x9e3779b1U;
+}
+
+/* How many timer interrupts this CPU has had, or 0 if the kernel does not count them. */
+static __always_inline __u32 timer_interrupts(struct sampler_cpu *cpu, struct perf_event *event) {
+    struct hrtimer_cpu_base *base;
+
+    if (!bpf_core_field_exists(struct hrtimer_cpu_base, nr_events))
+        return 0;
+    if (!cpu->timer_base)
+        cpu->timer_base = (__u64)BPF_CORE_READ(event, hw.hrtimer.base, cpu_base);
+    base = (void *)cpu->timer_base;
+    return BPF_CORE_READ(base, nr_events);
+}
+
+/*
+ * A timer that was held up just after the sampler ran has moved on too, but without an interrupt
+ * for each period. One that was throttled has none either, and starts again out of step.
+ */
+static __always_inline __u64 ticks_in_gap(struct perf_event *event, __u64 gap_ns,
+                                          __u32 interrupts) {
+    /* Not the sample's period, which on some kernels includes the time that was held up. */
+    __u64 period = BPF_CORE_READ(event, hw.sample_period) ?: 1;
+    __u64 ticks = (gap_ns + period / 2) / period;
+
+    return gap_ns % period == 0 && interrupts < ticks ? interrupts : ticks;
+}
+
+/*
+ * A clock's count also runs on while the CPU is idle or a hypervisor has it, when there is nothing
+ * to sample. So its timer is read instead: a late one keeps its expiry, and one that fired unseen
+ * has moved on.
+ */
+static __always_inline void count_skipped_ticks(struct bpf_perf_event_data *ctx,
+                                                struct sampler_cpu *cpu,
+                                                struct sampler_slot *slot) {
+    __u64 period = ctx->sample_period, expiry_ns;
+    void *volatile address = ctx;
+    __u32 stamp, interrupts;
+    struct perf_event *event;
+
+    event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)address, event);
+    expiry_ns = BPF_CORE_READ(event, hw.hrtimer._softexpires);
+    if (!expiry_ns || !period)
+        return;
+    stamp = idle_stamp(cpu);
+    interrupts = timer_interrupts(cpu, event);
+    if (slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp)
+        slot->skipped +=
+            ticks_in_gap(event, expiry_ns - slot->mark, interrupts - slot->timer_interrupts - 1);
+    slot->idle_stamp = stamp;
+    slot->timer_interrupts = interrupts;
+    slot->mark = expiry_ns + ((bpf_ktime_get_ns() - expiry_ns) / period + 1) * period;
+}
