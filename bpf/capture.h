@@ -5,7 +5,7 @@
  *
  *     struct my_payload *payload = capture_payload(CONTEXT);
  *     ...fill it, if it is not NULL...
- *     capture_send(ctx, CONTEXT, cpu, RECORD_WAIT_STACK, sizeof(*payload), CAPTURE_USER);
+ *     capture_send(ctx, CONTEXT, RECORD_WAIT_STACK, sizeof(*payload), CAPTURE_USER);
  *
  * Each program of an object has its own context, a constant below CAPTURE_CONTEXTS. The caller
  * checks the scope, and counts the records that could not be sent.
@@ -20,6 +20,8 @@ enum capture_flags {
     CAPTURE_USER = 1 << 1,
 };
 
+#define CACHE_LINE_BYTES 64
+#define PAGE_BYTES 4096
 #define COPY_CHUNK 1024
 #define COPY_SHORT (16 * 1024)
 #define RED_ZONE 128
@@ -82,10 +84,10 @@ static __always_inline void capture_copy_stack(struct bpf_dynptr *output, __u32 
 }
 
 /* Writes the context's record, whose depths are set, and its walk. */
-__noinline int capture_submit(__u32 context, __u32 ring_cpu) {
+__noinline int capture_submit(__u32 context) {
     struct capture *capture = array_at(&captures, context);
     struct walk *walk = array_at(&walks, context);
-    void *ring = array_at(&rings, ring_cpu);
+    void *ring = ring_here();
     struct stack_copy copy = {0};
     struct bpf_dynptr output;
     __u64 head_size;
@@ -153,7 +155,39 @@ __noinline int capture_task(__u32 context, __u32 flags, __u64 leaf) {
     return 0;
 }
 
-static __always_inline long capture_send_at(void *ctx, __u32 context, __u32 ring_cpu,
+static __always_inline void touch_lines(const void *start, __u32 size, __u32 step) {
+#pragma unroll
+    for (__u32 at = 0; at < size; at += step)
+        (void)((const volatile __u8 *)start)[at];
+}
+
+/*
+ * Starts the cache misses that a capture would otherwise take one after the other. At a low rate
+ * all of this is cold.
+ */
+static __always_inline void capture_warm_up(__u32 context, struct task_struct *task) {
+    const struct published_bucket *bucket =
+        array_at(&unwind_buckets, task->tgid % (__u32)PUBLISHED_BUCKETS);
+    const struct rule_cache *cache = array_at(&rule_caches, 0);
+    const struct capture *capture = array_at(&captures, context);
+    const struct walk *walk = array_at(&walks, context);
+    const __u64 *last_wakeup_ns = array_at(&last_wakeups, 0);
+    void *ring = ring_here();
+
+    if (!ring || !bucket || !cache || !capture || !walk || !last_wakeup_ns)
+        return;
+    touch_lines(bucket, sizeof(*bucket), CACHE_LINE_BYTES);
+    touch_lines(capture, sizeof(capture->record) + CACHE_LINE_BYTES, CACHE_LINE_BYTES);
+    touch_lines(walk, __builtin_offsetof(struct walk, frames[16]), CACHE_LINE_BYTES);
+    touch_lines(cache, sizeof(*cache), PAGE_BYTES);
+    touch_lines(last_wakeup_ns, 1, 1);
+    __u64 facts = task->real_cred->uid.val + task->cgroups->dfl_cgrp->kn->id + task_image_id(task) +
+                  task_is_dumpable(task);
+    OPAQUE(facts);
+    bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
+}
+
+static __always_inline long capture_send_at(void *ctx, __u32 context, __u64 time_ns,
                                             enum record_kind kind, __u64 payload_size, __u32 flags,
                                             __u64 leaf) {
     struct capture *capture = array_at(&captures, context);
@@ -162,17 +196,17 @@ static __always_inline long capture_send_at(void *ctx, __u32 context, __u32 ring
     if (!capture || payload_size > RECORD_PAYLOAD_MAX)
         return -EINVAL;
     capture->record.header =
-        (struct record_header){bpf_ktime_get_ns(), kind, payload_size, bpf_get_smp_processor_id()};
+        (struct record_header){time_ns, kind, payload_size, bpf_get_smp_processor_id()};
     if (flags & CAPTURE_KERNEL)
         kernel_size =
             bpf_get_stack(ctx, capture->body + payload_size, 8 * RECORD_KERNEL_DEPTH_MAX, 0);
     capture->record.kernel_depth = kernel_size > 0 ? (__u64)kernel_size / 8 : 0;
     capture_task(context, flags, leaf);
-    return capture_submit(context, ring_cpu);
+    return capture_submit(context);
 }
 
 /* `payload_size` is a multiple of 8. Returns 0 or a negative errno. */
-static __always_inline long capture_send(void *ctx, __u32 context, __u32 ring_cpu,
-                                         enum record_kind kind, __u64 payload_size, __u32 flags) {
-    return capture_send_at(ctx, context, ring_cpu, kind, payload_size, flags, 0);
+static __always_inline long capture_send(void *ctx, __u32 context, enum record_kind kind,
+                                         __u64 payload_size, __u32 flags) {
+    return capture_send_at(ctx, context, bpf_ktime_get_ns(), kind, payload_size, flags, 0);
 }

@@ -183,8 +183,8 @@ static __always_inline void account_lock_wait(void *ctx, struct wait_cpu *cpu,
     };
     if (owner)
         owner_describe(owner, wait->start_ns, &payload->owner);
-    if (capture_send(ctx, LOCK_CONTEXT, bpf_get_smp_processor_id(), RECORD_WAIT_STACK,
-                     sizeof(*payload), CAPTURE_KERNEL | (flags & WAIT_IN_IRQ ? 0 : CAPTURE_USER)))
+    if (capture_send(ctx, LOCK_CONTEXT, RECORD_WAIT_STACK, sizeof(*payload),
+                     CAPTURE_KERNEL | (flags & WAIT_IN_IRQ ? 0 : CAPTURE_USER)))
         __sync_fetch_and_add(&totals->lost_locks, scale);
 }
 

@@ -23,7 +23,7 @@ struct record_header {
     __u64 time_ns; /* CLOCK_MONOTONIC */
     __u16 kind;
     __u16 payload_size;
-    __u32 cpu; /* where it was written, which need not be the ring's */
+    __u32 cpu;
 };
 
 enum task_fact_flags {

@@ -14,6 +14,10 @@
 #define URGENT_WAKEUP_INTERVAL_NS 4000000
 #define WAKEUP_INTERVAL_NS 500000
 
+static __always_inline void *ring_here(void) {
+    return array_at(&rings, bpf_get_smp_processor_id());
+}
+
 /* The flags to submit a record with. An urgent one needs the worker while its process is alive. */
 static __always_inline __u64 ring_wakeup_flags(void *ring, __u64 now_ns, bool urgent) {
     bool filling =
@@ -31,10 +35,9 @@ static __always_inline __u64 ring_wakeup_flags(void *ring, __u64 now_ns, bool ur
  * Sends a brief record: `header`, whose fields are set here, and the `payload_size` bytes that
  * follow it, a multiple of 8. Returns 0 or a negative errno.
  */
-static __always_inline long ring_send_brief(__u32 ring_cpu, struct record_header *header,
-                                            enum record_kind kind, __u64 payload_size,
-                                            bool urgent) {
-    void *ring = array_at(&rings, ring_cpu);
+static __always_inline long ring_send_brief(struct record_header *header, enum record_kind kind,
+                                            __u64 payload_size, bool urgent) {
+    void *ring = ring_here();
 
     if (!ring)
         return -ENOENT;

@@ -15,7 +15,7 @@ MAPPED_ARRAY(sampler_cpus, struct sampler_cpu);
 PER_CPU_ARRAY(exec_records, struct exec_record, 1);
 
 static __always_inline long send_sample(struct bpf_perf_event_data *ctx, __u32 index,
-                                        const struct sampler_slot *slot) {
+                                        const struct sampler_slot *slot, __u64 time_ns) {
     struct sample_payload *payload = capture_payload(SAMPLE_CONTEXT);
     __u64 size = sizeof(*payload);
     __u64 ip = ctx->regs.rip;
@@ -32,7 +32,7 @@ static __always_inline long send_sample(struct bpf_perf_event_data *ctx, __u32 i
         size += added > 0 ? added : 0;
     }
     OPAQUE(size);
-    return capture_send_at(ctx, SAMPLE_CONTEXT, bpf_get_smp_processor_id(), RECORD_SAMPLE, size,
+    return capture_send_at(ctx, SAMPLE_CONTEXT, time_ns, RECORD_SAMPLE, size,
                            CAPTURE_USER | (in_kernel ? CAPTURE_KERNEL : 0), in_kernel ? 0 : ip);
 }
 
@@ -54,8 +54,9 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
         return 0;
     }
     began_ns = bpf_ktime_get_ns();
+    capture_warm_up(SAMPLE_CONTEXT, task);
     slot->taken++;
-    if (send_sample(ctx, index, slot))
+    if (send_sample(ctx, index, slot, began_ns))
         slot->dropped++;
     if (slot->flags & SAMPLER_TIMER)
         count_skipped_ticks(ctx, cpu, slot);
@@ -108,8 +109,7 @@ int BPF_PROG(profd_exec, struct task_struct *task) {
     size = (size + 7) & ~7ULL;
     OPAQUE(size);
     if (size <= RECORD_ARGUMENTS_MAX)
-        ring_send_brief(bpf_get_smp_processor_id(), &record->header, RECORD_EXEC,
-                        sizeof(record->payload) + size,
+        ring_send_brief(&record->header, RECORD_EXEC, sizeof(record->payload) + size,
                         options->scope_by_pid && record->payload.flags);
     return 0;
 }

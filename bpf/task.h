@@ -90,13 +90,13 @@ static __always_inline void task_describe(struct task_struct *task, struct task_
     facts->tid = options ? task_tid(task, options) : 0;
     facts->uid = task->real_cred->uid.val;
     facts->cgroup_id = task->cgroups->dfl_cgrp->kn->id;
-    bpf_probe_read_kernel(facts->comm, sizeof(facts->comm), task->comm);
+    __builtin_memcpy(facts->comm, task->comm, sizeof(facts->comm));
     facts->flags = !facts->pid || task_is_private(task) ? FACT_PRIVATE : 0;
     if (kernel_flags & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER))
         facts->flags |= FACT_KERNEL_THREAD;
     else if (kernel_flags & PF_EXITING)
         facts->flags |= FACT_EXITING;
-    else if (BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) || !task->mm)
+    else if (BPF_CORE_READ_BITFIELD(task, in_execve) || !task->mm)
         facts->flags |= FACT_IN_EXEC;
 }
 

@@ -113,8 +113,7 @@ static __always_inline void end_sleep(struct task_struct *task, struct sleep *sl
         .scale = scale,
     };
     task_describe(task, &cpu->resume.payload.task);
-    if (ring_send_brief(bpf_get_smp_processor_id(), &cpu->resume.header, RECORD_WAIT_BRIEF,
-                        sizeof(cpu->resume.payload), false))
+    if (ring_send_brief(&cpu->resume.header, RECORD_WAIT_BRIEF, sizeof(cpu->resume.payload), false))
         count_lost_sleeps(sleep->flags, scale);
 }
 

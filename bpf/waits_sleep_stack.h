@@ -50,13 +50,12 @@ static __always_inline __u64 site_fingerprint(struct task_struct *task, __u32 st
 /* Sends the current stack, and returns its id or 0. */
 static __always_inline __u64 send_sleep_stack(void *ctx, struct wait_cpu *cpu) {
     struct wait_sleep_payload *payload = capture_payload(SLEEP_CONTEXT);
-    __u32 here = bpf_get_smp_processor_id();
-    __u64 id = ++cpu->stacks_sent << 16 | here;
+    __u64 id = ++cpu->stacks_sent << 16 | bpf_get_smp_processor_id();
 
     if (!payload)
         return 0;
     *payload = (struct wait_sleep_payload){.kind = WAIT_PAYLOAD_SLEEP, .stack_id = id};
-    return capture_send(ctx, SLEEP_CONTEXT, here, RECORD_WAIT_STACK, sizeof(*payload),
+    return capture_send(ctx, SLEEP_CONTEXT, RECORD_WAIT_STACK, sizeof(*payload),
                         CAPTURE_USER | (trace_off_cpu ? CAPTURE_KERNEL : 0))
                ? 0
                : id;
@@ -69,8 +68,7 @@ __noinline int forget_stack(__u64 stack_id) {
     } record = {.payload = {.kind = WAIT_PAYLOAD_FORGET, .stack_id = stack_id}};
 
     if (stack_id)
-        ring_send_brief(bpf_get_smp_processor_id(), &record.header, RECORD_WAIT_BRIEF,
-                        sizeof(record.payload), false);
+        ring_send_brief(&record.header, RECORD_WAIT_BRIEF, sizeof(record.payload), false);
     return 0;
 }
 

@@ -8,7 +8,7 @@
  * sake of counts, and half in proportion to the wait, for the sake of time.
  */
 
-#include "bpf/maps.h"
+#include "bpf/ring.h"
 #include "bpf/waits.h"
 #include "bpf/waits_kernel.h"
 
@@ -154,7 +154,7 @@ static __always_inline bool budget_charge(__u64 *paid_ns, __u64 now_ns) {
 
 /* A burst that the worker cannot keep up with must leave the end of the ring to samples. */
 static __always_inline bool ring_has_room(void) {
-    void *ring = array_at(&rings, bpf_get_smp_processor_id());
+    void *ring = ring_here();
 
     return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) <
                        bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * 7;

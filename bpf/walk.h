@@ -14,7 +14,7 @@
 #define CAPTURE_CONTEXTS 3
 
 /* A read of user memory costs far more than its bytes, and a frame needs up to three words. */
-#define WINDOW_BYTES 256ULL
+#define WINDOW_BYTES 512ULL
 #define WINDOW_NONE 1
 
 enum walk_end {
@@ -28,6 +28,9 @@ struct walk {
     struct published_process process;
     __u64 depth;
     __u64 end;
+    /* The mapping that was found last, if `mapping_serial` is the process's. */
+    struct published_mapping mapping;
+    __u64 mapping_serial;
     __u64 window_address; /* WINDOW_NONE, or where `window` was read from */
     __u64 window[WINDOW_BYTES / 8];
     __u64 frames[UNWIND_DEPTH_MAX];
@@ -86,16 +89,33 @@ __noinline int walk_search_rows(__u64 first, __u64 count, __u64 offset) {
     return first;
 }
 
-static __always_inline bool walk_search(const struct published_process *process, __u64 address,
-                                        __u32 *rule) {
-    const struct published_mapping *mapping =
-        array_at(&unwind_mappings,
-                 walk_search_mappings(process->first_mapping, process->mapping_count, address));
+static __always_inline bool mapping_holds(const struct published_mapping *mapping, __u64 address) {
+    return address >= mapping->start && address < mapping->end;
+}
+
+/* One sample's leaf is often in the same file as the last one's. */
+static __always_inline bool walk_find_mapping(struct walk *walk, __u64 address) {
+    const struct published_process *process = &walk->process;
+    const struct published_mapping *found;
+
+    if (walk->mapping_serial == process->serial && mapping_holds(&walk->mapping, address))
+        return true;
+    found = array_at(&unwind_mappings,
+                     walk_search_mappings(process->first_mapping, process->mapping_count, address));
+    if (!found)
+        return false;
+    walk->mapping = *found;
+    walk->mapping_serial = process->serial;
+    return mapping_holds(&walk->mapping, address);
+}
+
+static __always_inline bool walk_search(struct walk *walk, __u64 address, __u32 *rule) {
+    const struct published_mapping *mapping = &walk->mapping;
     const struct published_block *block;
     const struct unwind_row *row;
     __u64 offset;
 
-    if (!mapping || address < mapping->start || address >= mapping->end)
+    if (!walk_find_mapping(walk, address))
         return false;
     *rule = UNWIND_GAP;
     offset = address - mapping->start + mapping->offset;
@@ -111,7 +131,7 @@ static __always_inline bool walk_search(const struct published_process *process,
 }
 
 /* At low rates the tables are cold: the cache turns some twenty memory accesses into one. */
-static __always_inline bool walk_find_rule(const struct walk *walk, __u32 *rule) {
+static __always_inline bool walk_find_rule(struct walk *walk, __u32 *rule) {
     __u64 address = unwind_instruction(&walk->registers);
     __u64 key = (address + walk->process.serial * 0x9e3779b97f4a7c15) * 0xd6e8feb86659fd93;
     struct rule_cache *cache = array_at(&rule_caches, 0);
@@ -126,7 +146,7 @@ static __always_inline bool walk_find_rule(const struct walk *walk, __u32 *rule)
         *rule = cached;
         return true;
     }
-    if (!walk_search(&walk->process, address, rule))
+    if (!walk_search(walk, address, rule))
         return false;
     /* Leaves are all over the code, and would push out the few places that calls return to. */
     if (walk->depth == 1)
