@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 static const char prefixes[] = "KMGTPE";
 
@@ -58,4 +59,8 @@ const char *size_format(uint64_t bytes, char text[SIZE_TEXT_MAX]) {
     }
     snprintf(text, SIZE_TEXT_MAX, "%.*f %ciB", value < 9.95 ? 1 : 0, value, prefixes[prefix]);
     return text;
+}
+
+uint64_t size_of_memory_gib(void) {
+    return (uint64_t)MAX(sysconf(_SC_PHYS_PAGES), 0) * sysconf(_SC_PAGESIZE) / GIB;
 }

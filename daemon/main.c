@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "common/log.h"
@@ -20,6 +21,11 @@ static void prepare_process(void) {
     }
     /* Setting it stops glibc from raising it, after which freed tables would stay resident. */
     mallopt(M_MMAP_THRESHOLD, 1 * MIB);
+    /* Each arena keeps some free memory for good, and glibc would make eight for each CPU. */
+    mallopt(M_ARENA_MAX, 4 + (int)sysconf(_SC_NPROCESSORS_ONLN) / 2);
+    mallopt(M_TOP_PAD, 32 * KIB);
+    /* Where huge pages are the default, each thread's heap and stack would round up to one. */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 }
 
 static int run(struct daemon *daemon, struct error *error) {

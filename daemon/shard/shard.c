@@ -25,7 +25,7 @@ struct shard {
     int64_t wall_offset_ns;
     bool started;
     uint64_t advanced_ns;
-    atomic_uint_fast64_t samples, host_tier, failed;
+    atomic_uint_fast64_t samples, failed;
 };
 
 /* A thread that is preempted between the readings would see a step, so they are bracketed. */
@@ -139,11 +139,8 @@ static void add_resolved(struct shard *shard, const struct sample *sample) {
         count_failure(shard, sample);
         return;
     }
-    if (sample->event->kind == EVENT_SAMPLED && !sample->event->session) {
+    if (sample->event->kind == EVENT_SAMPLED && !sample->event->session)
         shard->samples += sample->count;
-        if (sample->context)
-            shard->host_tier += sample->count;
-    }
     if (shard->config.max_bytes && window_bytes(window) > shard->config.max_bytes)
         hand_on(shard, window);
 }
@@ -264,5 +261,5 @@ uint64_t shard_oldest_pending_ns(const struct shard *shard) {
 }
 
 struct shard_totals shard_totals(const struct shard *shard) {
-    return (struct shard_totals){shard->samples, shard->host_tier, shard->failed};
+    return (struct shard_totals){shard->samples, shard->failed};
 }

@@ -37,9 +37,8 @@ struct shard_config {
 
 /* Totals since the shard was made. */
 struct shard_totals {
-    uint64_t samples;   /* of EVENT_SAMPLED, outside sessions, that are in a table */
-    uint64_t host_tier; /* those whose user stack was finished here */
-    uint64_t failed;    /* samples of any kind lost for lack of memory; also in lost:EVENT */
+    uint64_t samples; /* of EVENT_SAMPLED, outside sessions, that are in a table */
+    uint64_t failed;  /* samples of any kind lost for lack of memory; also in lost:EVENT */
 };
 
 int shard_new(const struct shard_config *config, struct shard **out);

@@ -1,4 +1,4 @@
-"""An emulated machine with four CPUs and no network, and the means to run things in it.
+"""An emulated machine with four CPUs by default and no network, and the means to run things in it.
 
 The guest's root is the host's, read-only, so a program compiled on the host runs from the same
 path. Files are cached once read: give a changed file a new name. /run is writable, and commands
@@ -36,9 +36,9 @@ def wait_until(condition, what):
 
 
 class Guest:
-    def __init__(self, series, directory, disk=None):
+    def __init__(self, series, directory, disk=None, cpus=4):
         self.kernel = images.Kernel(series)
-        self.series = series
+        self.series, self.cpus = series, cpus
         self._names = itertools.count()
         self._console = directory / "console.log"
         self._installed = False
@@ -60,7 +60,7 @@ class Guest:
             "setpriv", "--pdeathsig=KILL",
             *images.qemu_command(), "-nodefaults", "-display", "none", "-nic", "none",
             # A guest that sees a hypervisor takes spinlocks without the contention tracepoints.
-            "-accel", "tcg", "-cpu", "max,-hypervisor,-la57", "-smp", "4", "-m", "2G",
+            "-accel", "tcg", "-cpu", "max,-hypervisor,-la57", "-smp", str(self.cpus), "-m", "2G",
             "-kernel", self.kernel.image, "-initrd", directory / "initramfs", "-serial", "stdio",
             "-append", "console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable "
                        "cryptomgr.notests nowatchdog panic=-1 systemd.getty_auto=no",

@@ -8,14 +8,16 @@
 
 #include "bpf/sampler.skel.h"
 #include "common/log.h"
+#include "common/size.h"
 #include "common/text.h"
 #include "daemon/source/kernel_btf.h"
 
-/* Room for the rows of node, Python and some twenty libraries; larger machines run more. */
+/* Room for the rows of node, Python and some twenty libraries; more memory holds more programs. */
 #define ROWS_BASE (1280 * 1024)
-#define ROWS_PER_CPU (16 * 1024)
+#define ROWS_PER_GIB (4 * 1024)
 #define MAPPINGS_BASE (8 * 1024)
-#define MAPPINGS_PER_CPU 512
+#define MAPPINGS_PER_GIB 128
+#define MEMORY_GIB_MAX 1024
 
 static const char *const shared_maps[] = {
     "settings",    "scope_pids",  "unwind_buckets", "unwind_mappings",
@@ -92,11 +94,11 @@ static int map_all(struct programs *programs, struct error *error) {
 }
 
 static void choose_sizes(struct programs *programs, bool scope_by_pid) {
-    unsigned online = MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    uint32_t memory_gib = MIN(size_of_memory_gib(), MEMORY_GIB_MAX);
     struct sampler_bpf *skeleton = programs->skeleton;
 
-    programs->tables.row_capacity = ROWS_BASE + ROWS_PER_CPU * online;
-    programs->tables.mapping_capacity = MAPPINGS_BASE + MAPPINGS_PER_CPU * online;
+    programs->tables.row_capacity = ROWS_BASE + ROWS_PER_GIB * memory_gib;
+    programs->tables.mapping_capacity = MAPPINGS_BASE + MAPPINGS_PER_GIB * memory_gib;
     bpf_map__set_max_entries(skeleton->maps.rings, programs->cpu_count);
     bpf_map__set_max_entries(skeleton->maps.sampler_cpus, programs->cpu_count);
     bpf_map__set_max_entries(skeleton->maps.scope_pids, scope_by_pid ? SCOPE_PID_LIMIT / 64 : 1);

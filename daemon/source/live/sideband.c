@@ -19,7 +19,9 @@
 #define EVENT_NAME "dummy (for side-band records)"
 #define SAMPLE_TYPE (PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 #define PAGE_BYTES 4096
-#define BUFFER_BYTES (256 * KIB)
+/* Any worker drains every buffer, so with few workers each must last longer. */
+#define BUFFER_BYTES (128 * KIB)
+#define FEW_CPUS 3
 #define WAKEUP_BYTES (BUFFER_BYTES / 8)
 
 struct cpu_buffer {
@@ -38,6 +40,7 @@ struct sideband {
     pthread_mutex_t mutex;
     struct record_decoder decoder;
     bool per_task;
+    size_t buffer_bytes;
     uint64_t drained_ns;
     VECTOR(struct pollfd) followers;
     struct buffer bytes;
@@ -56,6 +59,7 @@ int sideband_new(struct processes *processes, struct binaries *binaries, unsigne
     made->decoder = (struct record_decoder){
         .processes = processes, .binaries = binaries, .sample_type = SAMPLE_TYPE};
     made->per_task = per_task;
+    made->buffer_bytes = cpu_count <= FEW_CPUS ? 2 * BUFFER_BYTES : BUFFER_BYTES;
     made->cpu_count = cpu_count;
     *sideband = made;
     return 0;
@@ -71,7 +75,7 @@ void sideband_free(struct sideband *sideband) {
         if (!cpu->page)
             continue;
         closep(&cpu->listener_fd);
-        munmap(cpu->page, PAGE_BYTES + BUFFER_BYTES);
+        munmap(cpu->page, PAGE_BYTES + sideband->buffer_bytes);
         closep(&cpu->owner_fd);
     }
     vector_release(&sideband->followers);
@@ -113,7 +117,8 @@ int sideband_add_cpu(struct sideband *sideband, unsigned cpu, struct error *erro
     fd = event_open(EVENT_NAME, &attr, getpid(), cpu, 0, error);
     if (fd < 0)
         return fd;
-    page = mmap(NULL, PAGE_BYTES + BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    page =
+        mmap(NULL, PAGE_BYTES + sideband->buffer_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
         return error_set(error, -errno,
                          "cannot map a side-band buffer for CPU %u: %m; raise "
@@ -199,12 +204,12 @@ static void stage_buffer(struct sideband *sideband, struct perf_event_mmap_page 
     if (tail == head)
         return;
     while (tail < head) {
-        size_t at = tail % BUFFER_BYTES;
+        size_t at = tail % sideband->buffer_bytes;
         struct staged_record record = {
             .at = sideband->bytes.size,
             .size = ((const struct perf_event_header *)(data + at))->size,
         };
-        size_t first_part = MIN(record.size, BUFFER_BYTES - at);
+        size_t first_part = MIN(record.size, sideband->buffer_bytes - at);
 
         buffer_append(&sideband->bytes, data + at, first_part);
         buffer_append(&sideband->bytes, data, record.size - first_part);
@@ -242,7 +247,7 @@ void sideband_drain(struct sideband *sideband, uint64_t now_ns) {
             log_warning_errno(result, "cannot apply a side-band record: %m");
     }
     sideband->staged.count = 0;
-    if (sideband->bytes.failed || sideband->bytes.capacity > BUFFER_BYTES)
+    if (sideband->bytes.failed || sideband->bytes.capacity > sideband->buffer_bytes)
         buffer_release(&sideband->bytes);
     buffer_truncate(&sideband->bytes, 0);
     sideband->drained_ns = now_ns;

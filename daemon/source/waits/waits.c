@@ -16,10 +16,11 @@
 #include "daemon/source/waits/tracer.h"
 
 #include "bpf/waits.skel.h"
+#include "common/size.h"
 
 /* Threads that can be followed at once. Each costs the kernel about 200 bytes. */
-#define WAITERS_PER_CPU 4096
-#define WAITERS_MIN 16384
+#define WAITERS_BASE 16384
+#define WAITERS_PER_GIB 256
 #define WAITERS_MAX 262144
 
 struct waits {
@@ -89,7 +90,7 @@ static int probe(struct waits *waits, struct error *error) {
 }
 
 static int load_programs(struct waits *waits, struct waits_bpf *programs) {
-    uint32_t waiters = MIN(MAX(WAITERS_PER_CPU * waits->cpu_count, WAITERS_MIN), WAITERS_MAX);
+    uint32_t waiters = MIN(WAITERS_BASE + WAITERS_PER_GIB * size_of_memory_gib(), WAITERS_MAX);
     bool locks = !waits->support.missing_lock_tracepoint;
     int r = waits->config.prepare(programs->obj, waits->config.userdata);
 
