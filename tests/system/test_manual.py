@@ -1,0 +1,62 @@
+"""The README's and the manual's examples of profctl, run as they are printed."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from harness import SOURCE
+
+pytestmark = pytest.mark.unsanitized
+
+EXAMPLE = re.compile(r"(?:sudo )?((?:profctl|profd --input|perf (?:lock )?record) .*)")
+SHELL = ("unshare", "--mount", "bash", "-ex", "-o", "pipefail", "-c")
+TRACEFS = "mount -t tracefs none /sys/kernel/tracing || true\n"
+
+
+def examples_of(page):
+    """The commands in its code blocks, fenced or indented."""
+    fenced = False
+    for line in page.read_text().splitlines():
+        fenced ^= line.startswith("```")
+        if (fenced or line.startswith("    ")) and (match := EXAMPLE.fullmatch(line.strip())):
+            yield match[1]
+
+
+PAGES = {page.name: commands for page in [SOURCE / "README.md", *sorted(SOURCE.glob("man/*.md"))]
+         if (commands := list(examples_of(page)))}
+
+
+@pytest.fixture(scope="module")
+def runs(start_module_daemon, programs):
+    """Each page's commands in a folder with the files that they name. All pages start at once."""
+    daemon = start_module_daemon("-e", "cpu-clock,off-cpu", "--count", "page-faults")
+    files = daemon.scope.directory / "files"
+    files.mkdir()
+    program = programs.compile("burn.c", "-DNAME=hash_lookup")
+    (files / "Makefile").write_text(f"all:\n\t{program} 0.1\n")
+    (files / "server").write_text(f"#!/bin/sh\nexec {programs.compile('contend.c')} mutex 0.05\n")
+    (files / "server").chmod(0o755)
+    daemon.scope.run(program, 0.3)
+    subprocess.run(["perf", "record", "-q", "-N", "-g", "-o", files / "perf.data", "-e",
+                    "cpu-clock/name=cycles/,task-clock/name='cache-misses'/", program, "0.1"],
+                   check=True)
+    for name in ("before", "after", "old", "new"):
+        shutil.copy(files / "perf.data", files / f"{name}.data")
+
+    def start(page):
+        folder = shutil.copytree(files, daemon.scope.directory / page)
+        # A reader waits for a daemon in the background to be up, and ends it afterwards.
+        script = "\n".join(PAGES[page]).replace(
+            " &\n", " &\ntrap \"kill $!\" EXIT; until [ -S recording.sock ]; do sleep 0.05; done\n")
+        return daemon.scope.start(*SHELL, TRACEFS + script, cwd=folder, env={
+            "PATH": f"{programs.directory}:/usr/bin:/bin", "PROFD_SOCKET": str(daemon.socket),
+            "HOME": str(folder), "XDG_CACHE_HOME": str(folder), "XDG_RUNTIME_DIR": str(folder)})
+    return {page: start(page) for page in PAGES}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(runs, page):
+    output = runs[page].wait().output()
+    assert output.count("+ profctl ") == sum("profctl " in command for command in PAGES[page])
