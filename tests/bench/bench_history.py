@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import BUILD, SOURCE, Daemon, open_directory
 
 RECORDED_SAMPLES = 360_000  # an hour of one busy CPU, so that this hour repeats none
-ROUNDS = 5
+ROUNDS = 11
 MIB = 1 << 20
 
 PYTHON = """
@@ -104,7 +104,7 @@ def verdict(label, value, limit, unit):
 
 def measure_recent(programs, source):
     met = True
-    for cpus in (1, 8):
+    for cpus in (1, 2, 8):
         state_dir, recent = replay(source, cpus, 5)
         with Daemon(programs, state_dir=state_dir) as daemon:
             for command in (("report",), ("report", "-E", "50")):

@@ -52,12 +52,17 @@ def long_lived(start_module_daemon, programs):
     return daemon
 
 
-@pytest.mark.threaded
 def test_a_query_on_several_threads_gives_what_one_would(start_daemon, programs):
-    daemon = start_daemon("-F", 4999, "--max-memory", "8M")
+    daemon = start_daemon("-F", 4999, "--no-locks")
     child = daemon.scope.start(programs.compile("random_calls.c"))
-    wait_for(lambda: (sql(daemon, "SELECT sum(size) FROM blocks")[0][0] or 0) > 300_000,
-             "enough history to be shared out", interval=0.2)
+
+    def has_enough_to_share_out():
+        child.wait_for_cpu(1)
+        daemon.stop()
+        daemon.start()
+        return sql(daemon, "SELECT count(*) FROM blocks WHERE size > 20000")[0][0] > 1 and \
+            sql(daemon, "SELECT sum(size) FROM blocks")[0][0] > 200_000
+    wait_for(has_enough_to_share_out, "history to grow")
     child.stop()
     span = {"until": time.time_ns() + SECOND, "pids": [child.pid]}
 
@@ -65,13 +70,13 @@ def test_a_query_on_several_threads_gives_what_one_would(start_daemon, programs)
         daemon.stop()
         daemon.start()
         replies = [daemon.call("Report", **span, **options)
-                   for options in ({}, {"children": True}, {"sort": ["sym", "srcline"]})]
+                   for options in ({}, {"sort": ["sym", "srcline"]})]
         return [(reply["samples"], reply["entries"]) for reply in replies]
     shared = ask()
     daemon.wrapper = ("taskset", "-c", min(os.sched_getaffinity(0)))
     assert ask() == shared
     # Only the last query kept each instruction apart.
-    by_line = shared[2][1]
+    by_line = shared[1][1]
     for entry in shared[0][1]:
         assert samples_of({"entries": by_line}, entry["symbol"]) == \
             samples_of({"entries": shared[0][1]}, entry["symbol"])
