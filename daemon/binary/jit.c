@@ -1,5 +1,5 @@
 /*
- * A perf map only grows, so its new lines are appended to a cache entry as they are, and parsed
+ * A perf map only grows, so its new lines are appended to a cache entry as they are, and searched
  * when a query wants them. `read_lock` orders the readings, and may be held forever on a stalled
  * mount; queries take only `lock`, under which the entry and `unsaved` together hold every line
  * read.
@@ -7,7 +7,6 @@
 
 #include "daemon/binary/jit.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 
 #include "common/hash.h"
@@ -17,7 +16,6 @@
 #define MAP_SIZE_MAX (128 * MIB)
 #define UNSAVED_MAX (16 * MIB)
 #define CHUNK_SIZE (64 * KIB)
-#define NAME_SIZE_MAX 1024
 #define TAIL_SIZE 64
 #define POLL_MIN_NS (NS_PER_SECOND / 2)
 #define POLL_MAX_NS (4 * NS_PER_SECOND)
@@ -284,73 +282,39 @@ struct content *jit_attach(struct binaries *binaries, const struct binary_mappin
     return TAKE_PTR(content);
 }
 
-static bool parse_hex(char **at, uint64_t *value) {
-    char *end;
-
-    if (!isxdigit((unsigned char)**at))
-        return false;
-    errno = 0;
-    *value = strtoull(*at, &end, 16);
-    *at = end + strspn(end, " \t");
-    return errno == 0 && *at > end;
-}
-
-int jit_parse(const char *text, size_t size, struct symbols_builder *builder) {
-    while (size) {
-        const char *newline = memchr(text, '\n', size);
-        size_t length = newline ? (size_t)(newline - text) : size;
-        char line[NAME_SIZE_MAX], *at = line;
-        struct symbol symbol;
-
-        memcpy(line, text, MIN(length, sizeof(line) - 1));
-        line[MIN(length - (length && text[length - 1] == '\r'), sizeof(line) - 1)] = '\0';
-        text += MIN(length + 1, size);
-        size -= MIN(length + 1, size);
-        if (!parse_hex(&at, &symbol.start) || !parse_hex(&at, &symbol.size) || !*at ||
-            !symbol.size || symbol.size > UINT32_MAX || symbol.start > UINT64_MAX - symbol.size)
-            continue;
-        symbol.name = at;
-        if (symbols_builder_add(builder, SYMBOL_CODE, &symbol, 0) == -ENOMEM)
-            return -ENOMEM;
-    }
-    return 0;
-}
-
-static int read_saved(struct binaries *binaries, const struct digest *digest, struct jit *jit,
-                      struct buffer *text) {
-    AUTO_CLOSE int fd = -1;
-    int r = 0;
+/* Searches the lines that are not saved yet, which are the latest, and maps those that are. */
+static int search_unsaved(struct binaries *binaries, const struct digest *digest, struct jit *jit,
+                          struct perf_map_search *search, struct blob *saved) {
+    int r = -ENODATA;
 
     if (jit)
         pthread_mutex_lock(&jit->lock);
-    fd = cache_open(binaries->cache, digest, CACHE_JIT);
-    if (fd >= 0)
-        r = io_read_to_end(fd, 2 * MAP_SIZE_MAX, text);
+    if (cache_map(binaries->cache, digest, CACHE_JIT, saved) >= 0 && saved->size)
+        r = 0;
     if (jit && jit->unsaved.size)
-        buffer_append(text, jit->unsaved.bytes, jit->unsaved.size);
+        r = perf_map_search_text(search, jit->unsaved.bytes, jit->unsaved.size);
     if (jit)
         pthread_mutex_unlock(&jit->lock);
-    return text->failed ? -ENOMEM : r;
+    return r;
 }
 
-int jit_load_symbols(struct binaries *binaries, const struct digest *digest, struct buffer *table,
-                     struct error *error) {
+int jit_load_symbols(struct binaries *binaries, const struct digest *digest,
+                     struct address_list wanted, struct buffer *table, struct error *error) {
     CLEANUP(content_unrefp) struct content *content = contents_find(binaries->contents, digest);
-    CLEANUP(symbols_builder_release) struct symbols_builder builder = {0};
-    CLEANUP(buffer_release) struct buffer text = {0};
+    CLEANUP(perf_map_search_release) struct perf_map_search search = {0};
+    CLEANUP(blob_release) struct blob saved = {0};
     struct jit *jit = content ? content->jit : NULL;
     struct reading *reading = jit ? reading_new(binaries, content, false) : NULL;
     int r;
 
     if (reading && loader_call(binaries->loader, &reading->job, STALL_NS) >= 0)
         reading_destroy(&reading->job);
-    r = read_saved(binaries, digest, jit, &text);
-    if (r >= 0 && !text.size)
-        return error_set(error, -ENODATA,
+    r = perf_map_search_init(&search, wanted)
+            ?: search_unsaved(binaries, digest, jit, &search, &saved)
+            ?: perf_map_search_text(&search, saved.bytes, saved.size)
+            ?: symbols_builder_write(&search.builder, table);
+    if (r == -ENODATA)
+        return error_set(error, r,
                          "this is generated code, and its process wrote no usable perf map");
-    if (r >= 0)
-        r = jit_parse(text.bytes, text.size, &builder);
-    if (r >= 0)
-        r = symbols_builder_write(&builder, table);
     return r < 0 ? error_set(error, r, "cannot read the saved perf map: %m") : 0;
 }

@@ -2,9 +2,9 @@
 
 /* The names of a process's generated code, copied from its perf map so that they outlive it. */
 
-#include "common/tables/symbols.h"
 #include "daemon/binary/binaries.h"
 #include "daemon/binary/content.h"
+#include "daemon/binary/perf_map.h"
 
 #define JIT_MAP_PATH "/tmp/perf-%d.map"
 
@@ -13,9 +13,6 @@ struct content *jit_attach(struct binaries *binaries, const struct binary_mappin
 void jit_free(struct jit *jit);
 /* Has a loader look for new lines, if that is due. Never blocks. */
 void jit_poll(struct binaries *binaries, struct content *content);
-/* Fills the empty buffer `table` with a symbols table of all lines up to now. For queries. */
-int jit_load_symbols(struct binaries *binaries, const struct digest *digest, struct buffer *table,
-                     struct error *error);
-
-/* Adds the lines "START SIZE name". Others are skipped; for a reused address the later one wins. */
-int jit_parse(const char *text, size_t size, struct symbols_builder *builder);
+/* For queries: fills the empty buffer `table` with a symbols table that names what is wanted. */
+int jit_load_symbols(struct binaries *binaries, const struct digest *digest,
+                     struct address_list wanted, struct buffer *table, struct error *error);

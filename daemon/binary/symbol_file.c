@@ -111,7 +111,7 @@ static int load_kernel(struct symbol_file *file, struct error *error) {
     return -ENODATA;
 }
 
-static int load(struct symbol_file *file, struct error *error) {
+static int load(struct symbol_file *file, struct address_list wanted, struct error *error) {
     struct digest digest = digest_of_identity(&file->identity);
     int r = file->identity.kind == FILE_UNREAD ? follow_alias(file, error) : 0;
 
@@ -120,15 +120,15 @@ static int load(struct symbol_file *file, struct error *error) {
     if (file->identity.kind == FILE_ELF || file->identity.kind == FILE_VDSO)
         return load_elf(file, error);
     if (file->identity.kind == FILE_JIT)
-        return jit_load_symbols(file->subject.binaries, &digest, &file->built, error);
+        return jit_load_symbols(file->subject.binaries, &digest, wanted, &file->built, error);
     if (file_is_kernel(&file->identity))
         return load_kernel(file, error);
     return error_set(error, -ENODATA, "these samples belong to no file");
 }
 
 int symbol_file_open(struct binaries *binaries, const struct file_identity *identity,
-                     const char *path, const struct binary_viewer *viewer, struct symbol_file **out,
-                     struct error *error) {
+                     const char *path, const struct binary_viewer *viewer,
+                     struct address_list wanted, struct symbol_file **out, struct error *error) {
     size_t path_size = strlen(path) + 1;
     CLEANUP(symbol_file_closep) struct symbol_file *file = calloc(1, sizeof(*file) + path_size);
     int r;
@@ -138,7 +138,7 @@ int symbol_file_open(struct binaries *binaries, const struct file_identity *iden
     memcpy(file->path, path, path_size);
     file->subject = (struct subject){.binaries = binaries, .path = file->path, .viewer = *viewer};
     file->identity = *identity;
-    r = load(file, error);
+    r = load(file, wanted, error);
     if (r < 0)
         return r;
     if (file->blob.bytes)

@@ -10,6 +10,7 @@
 #include "common/tables/facts.h"
 #include "common/tables/symbols.h"
 #include "daemon/binary/binaries.h"
+#include "daemon/binary/perf_map.h"
 
 struct symbol_file;
 
@@ -21,11 +22,12 @@ struct symbol_info {
 
 /*
  * `identity` and `path` are what a table holds. Fails, saying why, if the file has no names: it is
- * FILE_UNKNOWN or FILE_LABEL, or was unreadable, corrupt or evicted.
+ * FILE_UNKNOWN or FILE_LABEL, or was unreadable, corrupt or evicted. FILE_JIT gets names only
+ * for the offsets that are `wanted`; other kinds ignore those.
  */
 int symbol_file_open(struct binaries *binaries, const struct file_identity *identity,
-                     const char *path, const struct binary_viewer *viewer, struct symbol_file **out,
-                     struct error *error);
+                     const char *path, const struct binary_viewer *viewer,
+                     struct address_list wanted, struct symbol_file **out, struct error *error);
 /* Accepts NULL and returns NULL. */
 struct symbol_file *symbol_file_close(struct symbol_file *file);
 DEFINE_CLEANUP(struct symbol_file *, symbol_file_close)

@@ -16,8 +16,6 @@ static void annotation_release(struct annotation *annotation) {
         names_free(annotation->events[i].names);
         selection_release(&annotation->events[i].selection);
     }
-    VECTOR_FOREACH (file, &annotation->files)
-        symbol_file_close(file->symbols);
     vector_release(&annotation->files);
     blob_release(&annotation->code_table);
     blob_release(&annotation->lines_table);

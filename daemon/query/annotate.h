@@ -39,7 +39,7 @@ struct annotate_slot {
 
 struct annotate_file {
     struct file_identity identity;
-    struct symbol_file *symbols; /* NULL if it has none */
+    struct symbol_file *symbols; /* a selection's */
 };
 
 struct annotation {

@@ -33,22 +33,26 @@ static bool same_file(const struct file_identity *a, const struct file_identity 
     return memcmp(a, b, sizeof(*a)) == 0;
 }
 
-/* NULL if the file has no names. */
-static struct symbol_file *open_file(struct annotation *annotation,
-                                     const struct file_identity *identity, const char *path) {
-    const struct query *query = annotation->query;
-    struct binary_viewer viewer = {.uid = query->viewer.uid, .sees_all = query->viewer.sees_all};
-    struct annotate_file opened = {.identity = *identity};
-    struct error ignored;
-
+/* NULL if the file has no names, or no samples. */
+static struct symbol_file *find_file(const struct annotation *annotation,
+                                     const struct file_identity *identity) {
     VECTOR_FOREACH (file, &annotation->files)
         if (same_file(&file->identity, identity))
             return file->symbols;
+    return NULL;
+}
 
-    symbol_file_open(query->services->binaries, identity, path, &viewer, &opened.symbols, &ignored);
-    if (vector_push(&annotation->files, opened) < 0)
-        return symbol_file_close(opened.symbols);
-    return opened.symbols;
+/* NULL without memory. */
+static const struct function_file *open_file(struct annotation *annotation,
+                                             const struct selection *selection, uint32_t file) {
+    const struct file_identity *identity = &selection->table->files.items[file].identity;
+    const struct function_file *opened =
+        functions_open(selection->functions, selection->table, file);
+
+    if (opened && opened->handle && !find_file(annotation, identity) &&
+        vector_push(&annotation->files, (struct annotate_file){*identity, opened->handle}) < 0)
+        return NULL;
+    return opened;
 }
 
 static struct annotate_function *intern(struct search *search, struct annotate_function function) {
@@ -70,7 +74,7 @@ static struct annotate_function *intern(struct search *search, struct annotate_f
 static int gather(struct search *search, size_t column) {
     struct annotate_event *event = &search->annotation->events[column];
     const struct table *table = event->selection.table;
-    AUTO_FREE struct symbol_file **opened = calloc(table->files.count, sizeof(*opened));
+    AUTO_FREE const struct function_file **opened = calloc(table->files.count, sizeof(*opened));
     struct annotate_function *function = NULL; /* the last row's, whose file is `last_file` */
     uint32_t last_file = 0;
 
@@ -89,9 +93,12 @@ static int gather(struct search *search, size_t column) {
         event->everywhere.period += row->weight;
 
         if (!opened[leaf->file])
-            opened[leaf->file] = open_file(search->annotation, &file->identity, path);
-        if (!opened[leaf->file] ||
-            !symbol_file_lookup(opened[leaf->file], table_frame_lookup_offset(leaf), &bounds))
+            opened[leaf->file] = open_file(search->annotation, &event->selection, leaf->file);
+        if (!opened[leaf->file])
+            return -ENOMEM;
+        if (!opened[leaf->file]->handle ||
+            !symbol_file_lookup(opened[leaf->file]->handle, table_frame_lookup_offset(leaf),
+                                &bounds))
             continue;
 
         if (!function || last_file != leaf->file || function->start != bounds.start) {
@@ -128,7 +135,7 @@ struct qualifier {
 
 static struct qualifier qualifier_of(struct search *search,
                                      const struct annotate_function *function) {
-    struct symbol_file *file = open_file(search->annotation, &function->identity, function->path);
+    struct symbol_file *file = find_file(search->annotation, &function->identity);
     struct qualifier qualifier;
 
     qualifier.address_length = snprintf(qualifier.text, sizeof(qualifier.text), "@0x%" PRIx64,
@@ -275,6 +282,6 @@ int annotate_choose(struct annotation *annotation, const char *wanted) {
     } else {
         return 0;
     }
-    annotation->file = open_file(annotation, &chosen->identity, chosen->path);
+    annotation->file = find_file(annotation, &chosen->identity);
     return 0;
 }

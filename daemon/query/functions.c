@@ -23,28 +23,48 @@ struct functions *functions_new(const struct query *query) {
     return functions;
 }
 
+static void known_file_free(struct known_file *file) {
+    symbol_file_close(file->opened.handle);
+    free(file->opened.problem);
+    free(file);
+}
+
 void functions_free(struct functions *functions) {
     if (!functions)
         return;
-    VECTOR_FOREACH (file, &functions->files) {
-        symbol_file_close((*file)->opened.handle);
-        free((*file)->opened.problem);
-        free(*file);
-    }
+    VECTOR_FOREACH (file, &functions->files)
+        known_file_free(*file);
     vector_release(&functions->files);
     hash_index_release(&functions->index);
     pthread_mutex_destroy(&functions->mutex);
     free(functions);
 }
 
-static void open_symbols(const struct query *query, struct known_file *file) {
+static int compare_offsets(const void *left, const void *right) {
+    const struct wanted_address *a = left, *b = right;
+
+    return COMPARE(a->address, b->address);
+}
+
+static int open_symbols(const struct query *query, const struct table *table, uint32_t position,
+                        struct known_file *file) {
     struct binary_viewer viewer = {.uid = query->viewer.uid, .sees_all = query->viewer.sees_all};
+    CLEANUP(vector_release) VECTOR(struct wanted_address) offsets = {0};
     struct error error;
 
+    if (file->identity.kind == FILE_JIT)
+        VECTOR_FOREACH (frame, &table->frames)
+            if (frame->file == position &&
+                vector_push(&offsets, (struct wanted_address){table_frame_lookup_offset(frame)}) <
+                    0)
+                return -ENOMEM;
+    vector_sort(&offsets, compare_offsets);
     error.message[0] = 0;
     if (symbol_file_open(query->services->binaries, &file->identity, file->path, &viewer,
-                         &file->opened.handle, &error) < 0)
+                         (struct address_list){offsets.items, offsets.count}, &file->opened.handle,
+                         &error) < 0)
         file->opened.problem = strdup(error.message);
+    return 0;
 }
 
 const struct function_file *functions_open(struct functions *functions, const struct table *table,
@@ -68,12 +88,15 @@ const struct function_file *functions_open(struct functions *functions, const st
     }
 
     known = calloc(1, sizeof(*known) + strlen(path) + 1);
-    if (!known || vector_reserve(&functions->files, 1) < 0 ||
-        hash_index_add(&functions->index, hash, functions->files.count) < 0)
+    if (!known || vector_reserve(&functions->files, 1) < 0)
         return NULL;
     known->identity = *identity;
-    memcpy(known->path, path, strlen(path));
-    open_symbols(functions->query, known);
+    memcpy(known->path, path, strlen(path) + 1);
+    if (open_symbols(functions->query, table, file, known) < 0 ||
+        hash_index_add(&functions->index, hash, functions->files.count) < 0) {
+        known_file_free(TAKE_PTR(known));
+        return NULL;
+    }
     functions->files.items[functions->files.count] = TAKE_PTR(known);
     return &functions->files.items[functions->files.count++]->opened;
 }

@@ -1,8 +1,7 @@
 #pragma once
 
 /*
- * The symbol tables of the files that one selection meets. Each is opened once, so the selection
- * and its names agree even on generated code whose perf map is growing. Opening may block.
+ * The symbol tables of the files that one selection meets, each opened once. Opening may block.
  * Several threads may open files and round frames.
  */
 
@@ -21,7 +20,10 @@ struct function_file {
 struct functions *functions_new(const struct query *query);
 void functions_free(struct functions *functions);
 
-/* For a file of any table. It lasts until functions_free(); NULL without memory. */
+/*
+ * It lasts until functions_free(); NULL without memory. Generated code gets names only for the
+ * frames of `table`, which must then be the selection's own. For other files any table will do.
+ */
 const struct function_file *functions_open(struct functions *functions, const struct table *table,
                                            uint32_t file);
 

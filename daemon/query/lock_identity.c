@@ -57,7 +57,8 @@ static int name_variables(struct lock_identities *identities, size_t first, uint
     uint64_t bias;
 
     if (symbol_file_open(query->services->binaries, &file->identity,
-                         table_string(table, file->path), &viewer, &symbols, NULL) < 0)
+                         table_string(table, file->path), &viewer, (struct address_list){0},
+                         &symbols, NULL) < 0)
         return 0;
     bias = code_bias(symbols, file);
     for (size_t i = first; i < table->waits.count; i++) {

@@ -93,6 +93,8 @@ static uint32_t round_to_function(const struct table *table, struct table_frame 
     struct lane *lane = userdata;
     const struct function_file **file = &lane->files.items[frame->file];
 
+    if (table->files.items[frame->file].identity.kind == FILE_JIT)
+        return 0;
     *file = *file ?: functions_open(lane->selector->selection->functions, table, frame->file);
     return *file ? functions_round_down(*file, frame) : 0;
 }

@@ -14,6 +14,7 @@
 #include "daemon/binary/internal.h"
 #include "daemon/binary/jit.h"
 #include "daemon/binary/kallsyms.h"
+#include "daemon/binary/perf_map.h"
 #include "daemon/binary/symbol_file.h"
 
 static int make_directory(void **state) {
@@ -165,11 +166,19 @@ static const char *name_at(const struct buffer *table, enum symbol_space space, 
 static void test_perf_map_lines(void **state) {
     static const char text[] = "1000 100 old one\nnonsense\n2000 0 empty\n-1 10 negative\n"
                                "0x1080 0x10 new\r\nffffffffffffffff 10 wraps\n3000 8 last";
-    CLEANUP(symbols_builder_release) struct symbols_builder builder = {0};
+    static const char earlier[] = "1000 8 replaced\n4000 8 unsampled\n5000 8 first\n";
+    static const struct wanted_address wanted[] = {{0x1000}, {0x1088}, {0x2000},    {0x3007},
+                                                   {0x5000}, {0x5000}, {UINT64_MAX}};
+    CLEANUP(perf_map_search_release) struct perf_map_search search = {0};
     CLEANUP(buffer_release) struct buffer table = {0};
 
-    assert_int_equal(jit_parse(text, strlen(text), &builder), 0);
-    assert_int_equal(symbols_builder_write(&builder, &table), 0);
+    assert_int_equal(
+        perf_map_search_init(&search, (struct address_list){wanted, ARRAY_SIZE(wanted)}), 0);
+    assert_int_equal(perf_map_search_text(&search, text, strlen(text)), 0);
+    assert_int_equal(perf_map_search_text(&search, earlier, strlen(earlier)), 0);
+    assert_int_equal(search.lines_kept, 4);
+    assert_int_equal(symbols_builder_write(&search.builder, &table), 0);
+    assert_string_equal(name_at(&table, SYMBOL_CODE, 0x5000), "first");
     assert_string_equal(name_at(&table, SYMBOL_CODE, 0x1000), "old one");
     assert_string_equal(name_at(&table, SYMBOL_CODE, 0x1088), "new");
     assert_string_equal(name_at(&table, SYMBOL_CODE, 0x2000), "-");
@@ -223,7 +232,8 @@ static void test_programs_in_turn_at_one_address(void **state) {
     assert_string_equal(place.path, "bpf_prog_b");
     binaries_kernel_resolve(binaries, address + 40, 150, &place);
     assert_int_equal(symbol_file_open(binaries, &place.identity, place.path,
-                                      &(struct binary_viewer){0}, &file, NULL),
+                                      &(struct binary_viewer){0}, (struct address_list){0}, &file,
+                                      NULL),
                      0);
     assert_true(symbol_file_lookup(file, place.offset, &symbol));
     assert_string_equal(symbol.name, "bpf_prog_a");
