@@ -67,7 +67,7 @@ static int select_waits(struct lock_report *report) {
     if (r >= 0)
         r = names_new(query, &report->filter, &report->selection, &report->names);
     if (r >= 0 && (report->by_lock || json_length(json_get(query->parameters, "locks"))))
-        r = lock_identities_new(query, report->selection.table, &report->identities);
+        r = lock_identities_new(query, &report->selection, &report->identities);
     return r;
 }
 

@@ -18,6 +18,7 @@ static const char *const built_in_names[] = {"mmap_lock", "siglock", "rq_lock", 
 struct lock_identities {
     const struct query *query;
     const struct table *table;
+    struct functions *functions;
     struct string_pool names;
     uint32_t *name_of_wait;
     bool filtered;
@@ -50,17 +51,13 @@ static uint64_t code_bias(struct symbol_file *symbols, const struct table_file *
 static int name_variables(struct lock_identities *identities, size_t first, uint32_t file_id) {
     const struct table *table = identities->table;
     const struct table_file *file = &table->files.items[file_id];
-    const struct query *query = identities->query;
-    struct binary_viewer viewer = {query->viewer.uid, query->viewer.sees_all};
-    CLEANUP(symbol_file_closep) struct symbol_file *symbols = NULL;
+    const struct function_file *opened = functions_open(identities->functions, table, file_id);
     CLEANUP(buffer_release) struct buffer name = {0};
     uint64_t bias;
 
-    if (symbol_file_open(query->services->binaries, &file->identity,
-                         table_string(table, file->path), &viewer, (struct address_list){0},
-                         &symbols, NULL) < 0)
-        return 0;
-    bias = code_bias(symbols, file);
+    if (!opened || !opened->handle)
+        return opened ? 0 : -ENOMEM;
+    bias = code_bias(opened->handle, file);
     for (size_t i = first; i < table->waits.count; i++) {
         const struct table_wait *wait = &table->waits.items[i];
         const struct table_frame *place = &table->frames.items[wait->symbol];
@@ -68,7 +65,7 @@ static int name_variables(struct lock_identities *identities, size_t first, uint
         struct symbol_info variable;
 
         if (wait->name || place->file != file_id ||
-            !symbol_file_lookup_data(symbols, address, &variable))
+            !symbol_file_lookup_data(opened->handle, address, &variable))
             continue;
         /* Without CONFIG_KALLSYMS_ALL, the bounds of sections are all that there is for data. */
         if (file_is_kernel(&file->identity) && kallsyms_is_marker(variable.name))
@@ -165,14 +162,15 @@ static int parse_filter(struct lock_identities *identities, struct query *query)
     return 0;
 }
 
-int lock_identities_new(struct query *query, const struct table *table,
+int lock_identities_new(struct query *query, const struct selection *selection,
                         struct lock_identities **identities) {
     CLEANUP(lock_identities_freep) struct lock_identities *made = calloc(1, sizeof(*made));
     int r = -ENOMEM;
 
     if (made) {
         made->query = query;
-        made->table = table;
+        made->table = selection->table;
+        made->functions = selection->functions;
         r = name_waits(made);
     }
     if (r >= 0)

@@ -3,7 +3,7 @@
 /* Which lock a row waited for, as far as the viewer may know, and the `locks` filter on that. */
 
 #include "daemon/query/query.h"
-#include "daemon/shard/table.h"
+#include "daemon/query/select.h"
 
 struct lock_identities;
 
@@ -17,7 +17,7 @@ struct lock_identity {
  * Borrows both. A name in `locks` that is no lock of the table's, of profd's or of the kernel's is
  * -EINVAL. Fails through query->error.
  */
-int lock_identities_new(struct query *query, const struct table *table,
+int lock_identities_new(struct query *query, const struct selection *selection,
                         struct lock_identities **identities);
 void lock_identities_free(struct lock_identities *identities);
 DEFINE_CLEANUP(struct lock_identities *, lock_identities_free)
