@@ -60,7 +60,7 @@ static void decoder_reset(struct block_decoder *decoder, struct codec_wishes wis
     table->files.count = table->frames.count = table->stacks.count = table->tasks.count = 1;
     table->events.count = table->waits.count = table->spreads.count = 1;
     table->covered.count = table->rows.count = table->counters.count = 0;
-    decoder->units.count = decoder->callees.count = decoder->todo.count = 0;
+    decoder->units.count = decoder->todo.count = 0;
     decoder->wishes = wishes;
     memset(decoder->sections, 0, sizeof(decoder->sections));
     decoder->error = 0;

@@ -28,7 +28,6 @@ struct job {
     bool summary;
     struct block_list candidates;
     struct block_list merged;
-    struct block_decoder *decoder;
     struct table *table;
     uint64_t thin_threshold;
 };
@@ -36,7 +35,6 @@ struct job {
 static void job_release(struct job *job) {
     block_list_release(&job->candidates);
     block_list_release(&job->merged);
-    block_decoder_free(job->decoder);
     table_unref(job->table);
 }
 
@@ -44,8 +42,10 @@ static uint64_t period_end_ns(enum level level, const struct block *block) {
     return level_period_start_ns(level, block->start_ns) + levels[level].period_ns;
 }
 
-/* The summary that a block of `level` made from this one would have. A minute's summary
- * saves little over the minute's own block, so it goes when its windows do. */
+/*
+ * The summary that a block of `level` made from this one would have. A minute's summary saves
+ * little over the minute's own block, so it goes when its windows do.
+ */
 static struct block *summary_above(const struct block *block, enum level level) {
     struct block *summary = block->parent;
 
@@ -98,7 +98,7 @@ static int find_candidates(struct job *job,
     return 0;
 }
 
-static int merge_block(struct job *job, struct block *block) {
+static int merge_block(struct job *job, struct block_decoder *decoder, struct block *block) {
     const struct table *part = NULL;
     struct codec_wishes wishes = {.detail = DETAIL_CALLERS, .kinds = ~0U, .one_tick = true};
     struct merge_options options = {.drop = levels[job->level].drop};
@@ -108,7 +108,7 @@ static int merge_block(struct job *job, struct block *block) {
         wishes = (struct codec_wishes){.kinds = 1 << EVENT_SAMPLED, .one_tick = true};
         options.drop = DETAIL_ALL;
     }
-    int r = disk_load(job->history, block, wishes, job->decoder, &part);
+    int r = disk_load(job->history, block, wishes, decoder, &part);
 
     if (r < 0)
         return r == -EBADMSG ? 0 : r;
@@ -136,13 +136,13 @@ static int thin_more(struct job *job) {
 }
 
 static int merge_candidates(struct job *job) {
+    CLEANUP(block_decoder_freep) struct block_decoder *decoder = block_decoder_new();
     size_t max_bytes = MAX(job->limits.max_memory_bytes, MIN_WORK_BYTES);
     int r = 0;
 
     job->table = table_new(level_period_start_ns(job->level, job->candidates.items[0]->start_ns),
                            levels[job->level].period_ns);
-    job->decoder = block_decoder_new();
-    if (!job->table || !job->decoder)
+    if (!job->table || !decoder)
         return -ENOMEM;
     for (size_t i = 0; i < job->candidates.count && r == 0; i++) {
         if (table_bytes(job->table) > max_bytes && job->thin_threshold)
@@ -151,9 +151,8 @@ static int merge_candidates(struct job *job) {
             r = thin_more(job);
         if (r < 0 || table_bytes(job->table) > max_bytes)
             break;
-        r = breathe(job) ?: merge_block(job, job->candidates.items[i]);
+        r = breathe(job) ?: merge_block(job, decoder, job->candidates.items[i]);
     }
-    block_decoder_free(TAKE_PTR(job->decoder));
     return r;
 }
 

@@ -133,6 +133,8 @@ static void *run_lane(void *argument) {
     struct lane *lane = argument;
     struct visit *visit = lane->visit;
 
+    if (lane->first == lane->end)
+        return NULL;
     lane->decoder = block_decoder_new();
     lane->result = lane->decoder ? 0 : -ENOMEM;
     for (size_t i = lane->first; i < lane->end && lane->result >= 0 && !visit->failed; i++)
