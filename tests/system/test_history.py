@@ -294,7 +294,7 @@ def test_a_read_only_disk_is_read_and_later_written(start_daemon, programs, need
 
 @pytest.mark.unsanitized
 def test_the_store_opens_after_each_of_100_kills(start_daemon, programs):
-    """Kills amid roll-ups, which take hours to come by here, are in tests/unit/test_history.c."""
+    """Kills amid roll-ups, which take hours to come by here, are in test_history_faults.c."""
     daemon = start_daemon(*EAGER, "--no-locks")
     burn(daemon, programs)
     daemon.stop()
