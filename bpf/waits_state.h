@@ -20,8 +20,7 @@
 /* A class's load is halved every 134 ms, and so is that of the last 200 ms or so. */
 #define LOAD_EPOCH_SHIFT 27
 #define RECORDS_PER_LOAD 128
-/* Past this load, half as many: a record is made with the lock held, and such a lock is never idle.
- */
+/* Past this load a lock is never idle, and records are made with it held: half as many, then. */
 #define HOT_LOAD 16384
 #define SCALE_MAX 65536
 

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #include "common/log.h"
+#include "common/size.h"
 #include "daemon/binary/binaries.h"
 #include "daemon/source/kernel_btf.h"
 #include "daemon/source/waits/probe.h"
@@ -16,7 +17,6 @@
 #include "daemon/source/waits/tracer.h"
 
 #include "bpf/waits.skel.h"
-#include "common/size.h"
 
 /* Threads that can be followed at once. Each costs the kernel about 200 bytes. */
 #define WAITERS_BASE 16384
