@@ -58,10 +58,7 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
     slot->taken++;
     if (send_sample(ctx, index, slot, began_ns))
         slot->dropped++;
-    if (slot->flags & SAMPLER_TIMER)
-        count_skipped_ticks(ctx, cpu, slot);
-    else if (slot->flags & SAMPLER_STEADY)
-        count_skipped_overflows(ctx, slot);
+    count_skipped(ctx, cpu, slot, task);
     cpu->run_ns += bpf_ktime_get_ns() - began_ns;
     return 0;
 }

@@ -35,6 +35,8 @@ struct sampler_slot {
     __u64 last_period;
     __u32 idle_stamp; /* these two as they were at the mark */
     __u32 timer_interrupts;
+    __u32 turn; /* of the task that was sampled last */
+    __u32 padding;
 };
 
 /* How long a ring may stay quiet before its next record wakes the worker. */
@@ -43,8 +45,10 @@ struct sampler_slot {
 struct sampler_cpu {
     struct sampler_slot slots[SAMPLER_SLOTS];
     __u64 run_ns; /* spent on samples in scope */
+    /* Skipped while tasks took turns, so perhaps in one that is out of scope. */
+    __u64 skipped_in_doubt;
     __u64 hotplug_steps;
     __u64 idle_task; /* the kernel's addresses, once the sampler has found them */
     __u64 timer_base;
-    __u64 padding[4]; /* to a whole cache line */
+    __u64 padding[3]; /* to a whole cache line */
 };

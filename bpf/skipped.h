@@ -7,6 +7,7 @@
 
 #include "bpf/sampler.h"
 #include "bpf/scheduler.h"
+#include "bpf/task.h"
 
 #include <linux/bpf_perf_event.h>
 
@@ -36,17 +37,24 @@ struct bpf_perf_event_data_kern {
     struct perf_event *event;
 } RELOCATED;
 
-static __always_inline void count_skipped_overflows(struct bpf_perf_event_data *ctx,
-                                                    struct sampler_slot *slot) {
+static __always_inline __u64 skipped_overflows(struct bpf_perf_event_data *ctx,
+                                               struct sampler_slot *slot) {
     __u64 period = ctx->sample_period > slot->last_period ? ctx->sample_period : slot->last_period;
     struct bpf_perf_event_value value;
+    __u64 count = 0;
 
     if (bpf_perf_prog_read_value(ctx, &value, sizeof(value)) || !period)
-        return;
+        return 0;
     if (slot->mark && value.counter > slot->mark + period)
-        slot->skipped += (value.counter - slot->mark - period / 2) / period;
+        count = (value.counter - slot->mark - period / 2) / period;
     slot->mark = value.counter;
     slot->last_period = ctx->sample_period;
+    return count;
+}
+
+/* Changes with every switch of tasks. */
+static __always_inline __u32 turn_stamp(struct task_struct *task) {
+    return task_switches(task) + task->pid * 0x9e3779b1U;
 }
 
 /* Changes if the CPU has been idle. Where its idle task cannot be found, at any switch. */
@@ -58,7 +66,7 @@ static __always_inline __u32 idle_stamp(struct sampler_cpu *cpu) {
     if (rq)
         cpu->idle_task = (__u64)BPF_CORE_READ(rq, idle);
     idle = (void *)cpu->idle_task;
-    return idle ? BPF_CORE_READ(idle, nivcsw) : task_switches(task) + task->pid * 0x9e3779b1U;
+    return idle ? BPF_CORE_READ(idle, nivcsw) : turn_stamp(task);
 }
 
 /* How many timer interrupts this CPU has had, or 0 if the kernel does not count them. */
@@ -91,10 +99,9 @@ static __always_inline __u64 ticks_in_gap(struct perf_event *event, __u64 gap_ns
  * to sample. So its timer is read instead: a late one keeps its expiry, and one that fired unseen
  * has moved on.
  */
-static __always_inline void count_skipped_ticks(struct bpf_perf_event_data *ctx,
-                                                struct sampler_cpu *cpu,
-                                                struct sampler_slot *slot) {
-    __u64 period = ctx->sample_period, expiry_ns;
+static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, struct sampler_cpu *cpu,
+                                           struct sampler_slot *slot) {
+    __u64 period = ctx->sample_period, expiry_ns, count = 0;
     void *volatile address = ctx;
     __u32 stamp, interrupts;
     struct perf_event *event;
@@ -102,13 +109,39 @@ static __always_inline void count_skipped_ticks(struct bpf_perf_event_data *ctx,
     event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)address, event);
     expiry_ns = BPF_CORE_READ(event, hw.hrtimer._softexpires);
     if (!expiry_ns || !period)
-        return;
+        return 0;
     stamp = idle_stamp(cpu);
     interrupts = timer_interrupts(cpu, event);
     if (slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp)
-        slot->skipped +=
+        count =
             ticks_in_gap(event, expiry_ns - slot->mark, interrupts - slot->timer_interrupts - 1);
     slot->idle_stamp = stamp;
     slot->timer_interrupts = interrupts;
     slot->mark = expiry_ns + ((bpf_ktime_get_ns() - expiry_ns) / period + 1) * period;
+    return count;
+}
+
+/* Whether a task that this event does not sample can have had the CPU since its last sample. */
+static __always_inline bool may_have_left_scope(struct sampler_slot *slot,
+                                                struct task_struct *task) {
+    const struct settings *options = array_at(&settings, 0);
+    __u32 last_turn = slot->turn;
+
+    if (!options ||
+        !(options->scope_by_pid || options->scope_cgroup_id || slot->flags & SAMPLER_OWN_TASKS))
+        return false;
+    slot->turn = turn_stamp(task);
+    return slot->turn != last_turn;
+}
+
+static __always_inline void count_skipped(struct bpf_perf_event_data *ctx, struct sampler_cpu *cpu,
+                                          struct sampler_slot *slot, struct task_struct *task) {
+    __u64 count = slot->flags & SAMPLER_TIMER    ? skipped_ticks(ctx, cpu, slot)
+                  : slot->flags & SAMPLER_STEADY ? skipped_overflows(ctx, slot)
+                                                 : 0;
+
+    if (may_have_left_scope(slot, task))
+        cpu->skipped_in_doubt += count;
+    else
+        slot->skipped += count;
 }

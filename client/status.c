@@ -94,6 +94,9 @@ static void print_samples(struct output *output, const json_object *status) {
         print_field(output, "", "%s to full rings, %s skipped by the kernel, %s for lack of memory",
                     count_of(losses, "ring_full").text, count_of(losses, "skipped").text,
                     count_of(losses, "no_memory").text);
+    if (json_get_u64(status, "skipped_in_doubt"))
+        print_field(output, "", "%s skipped by the kernel in tasks that may be out of scope",
+                    count_of(status, "skipped_in_doubt").text);
     if (json_get_u64(status, "lost_sideband_records"))
         print_field(output, "", "%s records of processes and mappings lost",
                     count_of(status, "lost_sideband_records").text);

@@ -116,6 +116,7 @@ def ingest(programs):
     show("  lost", f"{status['lost']:,}", "0")
     for name, count in status["losses"].items():
         show(f"    {name}", f"{count:,}")
+    show("  skipped while other tasks had a turn", f"{status['skipped_in_doubt']:,}")
 
 
 def run(programs):

@@ -139,6 +139,17 @@ def test_samples_that_the_kernel_skips_are_counted(start_daemon, programs):
     assert status["taken"] == pytest.approx(child.cpu_seconds * 4999, rel=0.2)
 
 
+def test_what_is_skipped_in_a_task_out_of_scope_is_not_lost(start_daemon, programs, shapes):
+    on_one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    daemon = start_daemon(*clock(4999))
+    child = daemon.scope.start(*on_one_cpu, shapes, "deep", 10**7, 1)
+    subprocess.run([*on_one_cpu, programs.compile("map_calls.c"), "100", "naps"], check=True)
+    child.stop()
+    status = balanced_status(daemon)
+    assert status["skipped_in_doubt"] > 10 * status["losses"]["skipped"]
+    assert "in tasks that may be out of scope" in daemon.profctl("status").stdout
+
+
 def test_the_ticks_of_an_idle_cpu_are_not_lost_samples(start_daemon, programs):
     daemon = start_daemon(*clock(4999))
     child = daemon.scope.run("/usr/bin/python3", "-c", """if True:

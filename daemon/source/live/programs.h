@@ -42,4 +42,11 @@ int programs_set_ring(const struct programs *programs, unsigned cpu, int ring_fd
 int programs_share_maps(const struct programs *programs, struct bpf_object *object);
 
 /* What the sampler has spent on samples in scope. No process's CPU time includes it as profd's. */
-uint64_t programs_run_time_ns(const struct programs *programs);
+
+/* The fields of `struct sampler_cpu`, summed over the CPUs. */
+struct sampler_totals {
+    uint64_t run_ns;
+    uint64_t skipped_in_doubt;
+};
+
+struct sampler_totals programs_totals(const struct programs *programs);

@@ -87,6 +87,7 @@ static void describe_unwinding(struct live *live, const struct intake_totals *to
 static void describe_totals(struct live *live, const struct worker_progress *sum,
                             json_object *status) {
     json_object *losses = json_ensure_object(status, "losses");
+    struct sampler_totals sampler = programs_totals(&live->collection.programs);
 
     json_set_u64(status, "taken", sum->totals.taken);
     json_set_u64(status, "samples", sum->stored.samples);
@@ -94,9 +95,10 @@ static void describe_totals(struct live *live, const struct worker_progress *sum
     json_set_u64(losses, "ring_full", sum->totals.dropped);
     json_set_u64(losses, "skipped", sum->totals.skipped);
     json_set_u64(losses, "no_memory", sum->stored.failed);
+    json_set_u64(status, "skipped_in_doubt", sampler.skipped_in_doubt);
     json_set_u64(status, "lost_sideband_records", sideband_lost_records(live->collection.sideband));
     json_set_u64(status, "bpf_memory_bytes", live->collection.programs.map_bytes + sum->ring_bytes);
-    json_set_u64(status, "bpf_run_time_ns", programs_run_time_ns(&live->collection.programs));
+    json_set_u64(status, "bpf_run_time_ns", sampler.run_ns);
     describe_unwinding(live, &sum->totals, json_ensure_object(status, "unwind"));
 }
 

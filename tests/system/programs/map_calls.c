@@ -1,6 +1,6 @@
 /*
  * Looks up a BPF map of its own for some milliseconds of CPU time. The kernel runs no sampling
- * program during such a call.
+ * program during such a call. With a second argument, it takes a nap after every few calls.
  */
 
 #include <linux/bpf.h>
@@ -16,6 +16,7 @@ static char value[32 * 1024];
 
 int main(int argc, char **argv) {
     long budget_ms = argc > 1 ? strtol(argv[1], NULL, 10) : 0;
+    int naps = argc > 2;
     union bpf_attr attr;
     uint32_t key = 0;
     long fd;
@@ -34,8 +35,11 @@ int main(int argc, char **argv) {
     attr.map_fd = fd;
     attr.key = (uintptr_t)&key;
     attr.value = (uintptr_t)value;
-    while (clock() / (CLOCKS_PER_SEC / 1000) < budget_ms)
-        for (int i = 0; i < 1000; i++)
+    while (clock() / (CLOCKS_PER_SEC / 1000) < budget_ms) {
+        for (int i = 0; i < (naps ? 20 : 1000); i++)
             syscall(SYS_bpf, BPF_MAP_LOOKUP_ELEM, &attr, sizeof(attr));
+        if (naps)
+            usleep(500);
+    }
     return 0;
 }
