@@ -33,10 +33,10 @@ struct sampler_slot {
     /* The timer's next expiry or the event's count, after a sample in scope; otherwise 0. */
     __u64 mark;
     __u64 last_period;
-    __u32 idle_stamp; /* these two as they were at the mark */
+    __u32 idle_stamp; /* these four as they were at the mark */
     __u32 timer_interrupts;
-    __u32 turn; /* of the task that was sampled last */
-    __u32 padding;
+    __u32 scheduler_ticks;
+    __u32 turn;
 };
 
 /* How long a ring may stay quiet before its next record wakes the worker. */

@@ -27,6 +27,8 @@ struct hrtimer {
 struct hw_perf_event {
     struct hrtimer hrtimer;
     __u64 sample_period;
+    __u64 interrupts_seq; /* the scheduler's ticks so far */
+    __u64 interrupts;     /* overflows since the last of them */
 } RELOCATED;
 
 struct perf_event {
@@ -82,16 +84,33 @@ static __always_inline __u32 timer_interrupts(struct sampler_cpu *cpu, struct pe
 }
 
 /*
- * A timer that was held up just after the sampler ran has moved on too, but without an interrupt
- * for each period. One that was throttled has none either, and starts again out of step.
+ * The most times that the timer can have fired unseen since the last sample: once in each interrupt
+ * that was not the scheduler's. The two may share one, which the kernel's own count makes up for.
  */
-static __always_inline __u64 ticks_in_gap(struct perf_event *event, __u64 gap_ns,
-                                          __u32 interrupts) {
+static __always_inline __u32 unseen_firings(struct sampler_cpu *cpu, struct sampler_slot *slot,
+                                            struct perf_event *event) {
+    __u32 interrupts = timer_interrupts(cpu, event) - slot->timer_interrupts;
+    __u32 scheduler_ticks = BPF_CORE_READ(event, hw.interrupts_seq) - slot->scheduler_ticks;
+    __u32 firings = interrupts > scheduler_ticks ? interrupts - scheduler_ticks : 1;
+    __u32 counted = scheduler_ticks ? BPF_CORE_READ(event, hw.interrupts) : 0;
+
+    slot->timer_interrupts += interrupts;
+    slot->scheduler_ticks += scheduler_ticks;
+    if (!bpf_core_field_exists(struct hrtimer_cpu_base, nr_events))
+        return -1;
+    return (counted > firings ? counted : firings) - 1;
+}
+
+/*
+ * A timer that was held up just after the sampler ran has moved on too, but without firing for each
+ * period. One that was throttled has not fired either, and starts again out of step.
+ */
+static __always_inline __u64 ticks_in_gap(struct perf_event *event, __u64 gap_ns, __u32 firings) {
     /* Not the sample's period, which on some kernels includes the time that was held up. */
     __u64 period = BPF_CORE_READ(event, hw.sample_period) ?: 1;
     __u64 ticks = (gap_ns + period / 2) / period;
 
-    return gap_ns % period == 0 && interrupts < ticks ? interrupts : ticks;
+    return gap_ns % period == 0 && firings < ticks ? firings : ticks;
 }
 
 /*
@@ -103,7 +122,7 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
                                            struct sampler_slot *slot) {
     __u64 period = ctx->sample_period, expiry_ns, count = 0;
     void *volatile address = ctx;
-    __u32 stamp, interrupts;
+    __u32 stamp, firings;
     struct perf_event *event;
 
     event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)address, event);
@@ -111,12 +130,10 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
     if (!expiry_ns || !period)
         return 0;
     stamp = idle_stamp(cpu);
-    interrupts = timer_interrupts(cpu, event);
+    firings = unseen_firings(cpu, slot, event);
     if (slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp)
-        count =
-            ticks_in_gap(event, expiry_ns - slot->mark, interrupts - slot->timer_interrupts - 1);
+        count = ticks_in_gap(event, expiry_ns - slot->mark, firings);
     slot->idle_stamp = stamp;
-    slot->timer_interrupts = interrupts;
     slot->mark = expiry_ns + ((bpf_ktime_get_ns() - expiry_ns) / period + 1) * period;
     return count;
 }
