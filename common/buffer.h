@@ -16,7 +16,7 @@ struct buffer {
     bool failed;
 };
 
-/* For buffer_extend() alone. */
+/* For the two functions below alone. */
 bool buffer_grow(struct buffer *buffer, size_t size);
 
 /* Adds `size` bytes for the caller to fill, or returns NULL. */
@@ -29,6 +29,12 @@ static inline void *buffer_extend(struct buffer *buffer, size_t size) {
     buffer->size += size;
     start[size] = '\0';
     return start;
+}
+
+/* Makes room for what is to come. Growing by steps would touch twice the memory. */
+static inline void buffer_reserve(struct buffer *buffer, size_t size) {
+    if (buffer->capacity - buffer->size <= size && buffer_grow(buffer, size))
+        buffer->bytes[buffer->size] = '\0';
 }
 
 static inline void buffer_append(struct buffer *buffer, const void *bytes, size_t size) {

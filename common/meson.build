@@ -1,5 +1,5 @@
 common_sources = files(
-  'buffer.c', 'comparison.c', 'cpu_set.c', 'error.c', 'fields.c', 'hash.c', 'io.c', 'json.c',
+  'buffer.c', 'comparison.c', 'cpu_set.c', 'error.c', 'hash.c', 'io.c', 'json.c',
   'listing.c', 'lock_field.c', 'lock_type.c', 'log.c', 'map.c', 'report_line.c', 'size.c',
   'sort_key.c', 'string_pool.c', 'text.c', 'timespan.c', 'varlink.c', 'vector.c',
   'tables/code.c', 'tables/facts.c', 'tables/flat.c', 'tables/lines.c', 'tables/reader.c',

@@ -96,10 +96,11 @@ static int add_sampled_slots(struct annotation *annotation) {
 static int add_instruction_slots(struct annotation *annotation) {
     const struct code *code = &annotation->code;
 
+    if (vector_reserve(&annotation->slots, code_count(code)) < 0)
+        return -ENOMEM;
     for (size_t i = 0; i < code_count(code); i++)
-        if (vector_push(&annotation->slots,
-                        (struct annotate_slot){.offset = code_at(code, i).offset}) < 0)
-            return -ENOMEM;
+        annotation->slots.items[annotation->slots.count++] =
+            (struct annotate_slot){.offset = code_at(code, i).offset};
 
     for (size_t i = 0; i < annotation->slots.count; i++) {
         struct instruction instruction = code_at(code, i);

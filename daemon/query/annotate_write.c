@@ -9,6 +9,7 @@
 /* Any user can run a function that is built to have a huge annotation. */
 #define REPLY_BYTES_MAX (96 * MIB)
 #define JSON_OBJECT_BYTES 1536 /* about, with its members */
+#define LISTING_LINE_BYTES 80  /* more than most */
 
 static const char *const kind_names[INSTRUCTION_KIND_COUNT] = {
     [INSTRUCTION_JUMP] = "jump",           [INSTRUCTION_BRANCH] = "branch",
@@ -232,6 +233,8 @@ int annotate_write(const struct annotation *annotation, bool packed, json_object
     json_object *instructions = json_ensure_array(reply, "instructions");
     uint64_t bytes = 0;
 
+    if (packed)
+        buffer_reserve(&writer.listing, annotation->slots.count * LISTING_LINE_BYTES);
     for (size_t i = 0; i < annotation->slots.count; i++) {
         load(&writer, i);
         bytes += cost_bytes(&writer, packed);

@@ -25,29 +25,60 @@ int packed_push(json_object *array, json_object *item) {
     return 0;
 }
 
-/* The lines are printable UTF-8, so only three characters need an escape. */
-int packed_set_lines(json_object *reply, const char *key, const struct buffer *lines) {
-    CLEANUP(buffer_release) struct buffer quoted = {0};
-    json_object *holder;
+int packed_set_lines(json_object *reply, const char *key, struct buffer *lines) {
+    AUTO_FREE char *text = buffer_take(lines);
+    json_object *holder = text ? json_object_new_string("") : NULL;
 
-    /* Growing by steps would touch twice the memory. */
-    buffer_extend(&quoted, lines->size + lines->size / 16);
-    buffer_truncate(&quoted, 0);
-    buffer_append_byte(&quoted, '"');
-    for (const char *at = buffer_text(lines); *at;) {
+    if (!holder)
+        return -ENOMEM;
+    json_object_set_userdata(holder, TAKE_PTR(text), json_object_free_userdata);
+    json_set(reply, key, holder);
+    return 0;
+}
+
+/* The lines are printable UTF-8, so only three characters need an escape. */
+static void append_lines(struct buffer *out, const char *lines) {
+    size_t size = strlen(lines);
+
+    buffer_reserve(out, size + size / 8);
+    buffer_append_byte(out, '"');
+    for (const char *at = lines; *at;) {
         size_t plain = strcspn(at, "\n\"\\");
 
-        buffer_append(&quoted, at, plain);
+        buffer_append(out, at, plain);
         at += plain;
         if (*at) {
-            buffer_append(&quoted, (char[]){'\\', *at == '\n' ? 'n' : *at}, 2);
+            buffer_append(out, (char[]){'\\', *at == '\n' ? 'n' : *at}, 2);
             at++;
         }
     }
-    buffer_append_byte(&quoted, '"');
-    holder = lines->failed ? NULL : hold_text(buffer_take(&quoted));
-    if (!holder)
-        return -ENOMEM;
-    json_set(reply, key, holder);
-    return 0;
+    buffer_append_byte(out, '"');
+}
+
+static void append_value(struct buffer *out, json_object *value) {
+    const char *text;
+    size_t size;
+
+    if (json_object_is_type(value, json_type_string) && json_object_get_userdata(value))
+        append_lines(out, json_object_get_userdata(value));
+    else if ((text = json_serialize(value, &size)))
+        buffer_append(out, text, size);
+    else
+        out->failed = true;
+}
+
+void packed_append_object(struct buffer *out, json_object *object) {
+    const char *separator = "";
+
+    if (!object) {
+        out->failed = true;
+        return;
+    }
+    buffer_append_byte(out, '{');
+    json_object_object_foreach (object, key, value) {
+        buffer_printf(out, "%s\"%s\":", separator, key);
+        append_value(out, value);
+        separator = ",";
+    }
+    buffer_append_byte(out, '}');
 }

@@ -10,5 +10,11 @@
  */
 int packed_push(json_object *array, json_object *item);
 
-/* Sets a member of a reply to a string of lines from common/fields.h. It too only serialises. */
-int packed_set_lines(json_object *reply, const char *key, const struct buffer *lines);
+/*
+ * Sets a member of a reply to a string of lines from common/fields.h, and empties `lines`. Only
+ * packed_append_object() can serialise it: json-c would copy its megabytes several times.
+ */
+int packed_set_lines(json_object *reply, const char *key, struct buffer *lines);
+
+/* Appends an object as JSON. Its own keys must need no escapes. */
+void packed_append_object(struct buffer *out, json_object *object);

@@ -54,6 +54,14 @@ static bool viewer_sees(const struct viewer *viewer, const struct table_task *ta
     return viewer->sees_all || (task->uid == viewer->uid && !(task->flags & TASK_PRIVATE));
 }
 
+static bool wants_task(const struct table *table, const struct table_task *task,
+                       const void *userdata) {
+    const struct selector *selector = userdata;
+
+    return viewer_sees(&selector->query->viewer, task) &&
+           filter_matches_task(selector->filter, table, task);
+}
+
 static bool tick_in_span(const struct lane *lane, uint32_t tick) {
     return tick >= lane->first_tick && tick < lane->end_tick;
 }
@@ -67,10 +75,7 @@ static bool keep_row(const struct table *table, const struct table_row *row, str
     if (lane->verdicts.items[key->event] != VERDICT_KEEP || !tick_in_span(lane, key->tick))
         return false;
     if (*verdict == VERDICT_OPEN)
-        *verdict = viewer_sees(&lane->selector->query->viewer, task) &&
-                           filter_matches_task(lane->selector->filter, table, task)
-                       ? VERDICT_KEEP
-                       : VERDICT_SKIP;
+        *verdict = wants_task(table, task, lane->selector) ? VERDICT_KEEP : VERDICT_SKIP;
     return *verdict == VERDICT_KEEP &&
            (!lane->selector->filter->cpus || filter_matches_cpu(lane->selector->filter, key->cpu));
 }
@@ -289,6 +294,7 @@ static int run(struct selector *selector, const struct select_options *options) 
         .since_ns = filter->since_ns,
         .until_ns = filter->until_ns,
         .step_ns = options->step_ns,
+        .tasks = {wants_task, selector},
     };
     unsigned damaged = 0;
     int r;

@@ -6,6 +6,7 @@
 #include "common/varlink.h"
 #include "daemon/interface.h"
 #include "daemon/query/filter.h"
+#include "daemon/query/packed.h"
 
 #define SERVICE "org.varlink.service"
 #define ITEMS_PER_PART 4096
@@ -26,19 +27,9 @@ static const struct method *const methods[] = {
     &method_list,   &method_stat,   &method_record,
 };
 
-static void append_json(struct buffer *out, json_object *value) {
-    size_t size;
-    const char *text = json_serialize(value, &size);
-
-    if (text)
-        buffer_append(out, text, size);
-    else
-        out->failed = true;
-}
-
 static void append_reply(struct buffer *out, json_object *parameters, bool continues) {
     buffer_append_text(out, continues ? "{\"continues\":true,\"parameters\":" : "{\"parameters\":");
-    append_json(out, parameters);
+    packed_append_object(out, parameters);
     buffer_append(out, "}", 2);
 }
 
@@ -47,7 +38,7 @@ static void append_error(struct buffer *out, const char *name, const char *key, 
 
     json_set_text(message, "error", name);
     json_set_text(json_ensure_object(message, "parameters"), key, text);
-    append_json(out, message);
+    packed_append_object(out, message);
     buffer_append_byte(out, 0);
 }
 

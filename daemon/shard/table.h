@@ -260,3 +260,9 @@ static inline uint64_t table_tick_start_ns(const struct table *table, uint32_t t
 static inline uint64_t table_frame_lookup_offset(const struct table_frame *frame) {
     return frame->offset - ((frame->flags & FRAME_RETURN) && frame->offset);
 }
+
+/* Says whose rows somebody needs. Without a function, everybody's. */
+struct task_test {
+    bool (*passes)(const struct table *table, const struct table_task *task, const void *userdata);
+    const void *userdata;
+};

@@ -50,9 +50,10 @@ int codec_encode(const struct table *table, int compression_level, struct buffer
 
 /* What to decode. Leaving things out saves the time to build and to merge them. */
 struct codec_wishes {
-    unsigned detail; /* DETAIL_CPU and DETAIL_CALLERS are honoured */
-    unsigned kinds;  /* 1 << EVENT_* */
-    bool one_tick;   /* every row goes to tick 0 */
+    unsigned detail;        /* DETAIL_CPU and DETAIL_CALLERS are honoured */
+    unsigned kinds;         /* 1 << EVENT_* */
+    bool one_tick;          /* every row goes to tick 0 */
+    struct task_test tasks; /* a block in which none passes gives no rows */
 };
 
 #define CODEC_EVERYTHING ((struct codec_wishes){.detail = DETAIL_ALL, .kinds = ~0U})

@@ -235,7 +235,7 @@ static void decode_tasks(struct block_decoder *decoder) {
     }
 }
 
-static void decode_events_and_waits(struct block_decoder *decoder) {
+static void decode_events(struct block_decoder *decoder) {
     struct table *table = decoder->table;
 
     allocated(decoder, vector_push(&decoder->units, (struct event_units){0}));
@@ -251,6 +251,11 @@ static void decode_events_and_waits(struct block_decoder *decoder) {
         allocated(decoder, vector_push(&table->events, event));
         allocated(decoder, vector_push(&decoder->units, units));
     }
+}
+
+static void decode_waits(struct block_decoder *decoder) {
+    struct table *table = decoder->table;
+
     for (struct table_wait wait = {0}; has_more(decoder, SECTION_WAITS);) {
         wait.address = get_change(decoder, SECTION_WAITS, wait.address);
         wait.type = get(decoder, SECTION_WAITS);
@@ -307,6 +312,17 @@ static struct table_spread decode_spread(struct block_decoder *decoder,
 
 static bool wishes_for_kind(const struct block_decoder *decoder, enum event_kind kind) {
     return decoder->wishes.kinds >> kind & 1;
+}
+
+static bool wishes_for_rows(const struct block_decoder *decoder) {
+    const struct task_test *test = &decoder->wishes.tasks;
+
+    if (!decoder->wishes.kinds)
+        return false;
+    VECTOR_FOREACH (task, &decoder->table->tasks)
+        if (!test->passes || test->passes(decoder->table, task, test->userdata))
+            return true;
+    return false;
 }
 
 static void decode_wait_row(struct block_decoder *decoder, struct table_row *row) {
@@ -439,12 +455,15 @@ int block_decoder_run(struct block_decoder *decoder, const void *bytes, size_t s
     if (r < 0)
         return r;
     decode_header(decoder);
-    decode_files(decoder);
-    decode_frames(decoder);
     decode_tasks(decoder);
-    decode_events_and_waits(decoder);
-    decode_callees(decoder);
-    decode_tree(decoder);
+    decode_events(decoder);
+    if (wishes_for_rows(decoder)) {
+        decode_files(decoder);
+        decode_frames(decoder);
+        decode_waits(decoder);
+        decode_callees(decoder);
+        decode_tree(decoder);
+    }
     if (!decoder->error)
         *table = decoder->table;
     return decoder->error;

@@ -60,6 +60,7 @@ struct history_request {
     unsigned detail;   /* the DETAIL_* that the visitor needs */
     unsigned kinds;    /* 1 << EVENT_* for each kind of row that it needs; 0: counters alone */
     uint64_t step_ns;  /* it tells times apart at multiples of this since the epoch; 0: never */
+    struct task_test tasks; /* may be called on several threads at once */
 };
 
 /*

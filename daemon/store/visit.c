@@ -110,7 +110,7 @@ static int visit_stop(struct lane *lane, const struct stop *stop) {
     struct block *block = stop->block;
     const struct table *table = NULL;
     struct codec_wishes wishes = {request->detail, request->kinds,
-                                  lies_within_one_step(request, block)};
+                                  lies_within_one_step(request, block), request->tasks};
 
     if (stop->parent && map_get(&lane->seen, (uintptr_t)stop->parent))
         return mark_seen(lane, block);

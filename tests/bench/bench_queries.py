@@ -1,12 +1,11 @@
 """Reports and annotations, beside perf's on the same work."""
 
 import os
-import signal
 import subprocess
 from statistics import median
 
 import workloads
-from harness import SOURCE, Daemon, wait_for
+from harness import SOURCE, Daemon
 from meters import MB, Cost, cost_of, cpu_seconds, memory_bytes, show, wall_seconds
 
 ROUNDS = 5
@@ -30,11 +29,13 @@ def sample_with_both(daemon, program, samples, *perf_options):
     path = program.with_name("perf.data")
     child = daemon.scope.start(program)
     perf = subprocess.Popen(["perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", "10000",
-                             *perf_options, "-p", str(child.pid), "-o", path])
-    wait_for(path.exists, "perf to start")
+                             *perf_options, "-p", str(child.pid), "-o", path, "--control=fd:0,1"],
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    perf.stdin.write(b"ping\n")
+    assert perf.stdout.readline() == b"ack\n"
     child.wait_for_cpu(samples / 10000)
-    perf.send_signal(signal.SIGINT)
-    perf.wait()
+    perf.stdin.write(b"stop\n")
+    assert perf.wait() == 0
     child.stop()
     return child.pid, path
 
@@ -59,29 +60,45 @@ def children(programs, daemon):
          f"{file.peak_bytes / perf.peak_bytes:.2f}", "0.50")
 
 
+def lengthy_program(programs, build):
+    """A new file for each build, so that profd has nothing of it cached."""
+    source = programs.directory / f"long{build}.c"
+    # Each line is a load, an addition and a store.
+    lines = "".join(f"    sink += {build * INSTRUCTIONS + line + 2};\n"
+                    for line in range(INSTRUCTIONS // 3))
+    source.write_text("int getppid(void);\nvolatile long sink;\n"
+                      f"__attribute__((noinline)) void lengthy(void) {{\n{lines}}}\n"
+                      "int main(void) {\n    for (;; getppid())\n        lengthy();\n}\n")
+    return programs.compile(source)
+
+
 def annotate(programs, daemon):
-    perf, cold, warm = [], [], []
+    """One sample in the kernel makes perf read all of its symbols, so it is timed both ways."""
+    perf, perf_user, cold, warm = [], [], [], []
     for build in range(ROUNDS):
-        source = programs.directory / f"long{build}.c"
-        # Each line is a load, an addition and a store.
-        lines = "".join(f"    sink += {build * INSTRUCTIONS + line + 2};\n"
-                        for line in range(INSTRUCTIONS // 3))
-        source.write_text("volatile long sink;\n__attribute__((noinline)) void lengthy(void) {\n"
-                          f"{lines}}}\nint main(void) {{\n    for (;;)\n        lengthy();\n}}\n")
-        pid, path = sample_with_both(daemon, programs.compile(source), 10000)
+        program = lengthy_program(programs, build)
+        user_path = sample_with_both(daemon, program, 10000, "--all-user")[1].rename(
+            program.with_name("user.data"))
+        pid, path = sample_with_both(daemon, program, 10000)
         daemon.call("Status")
         ours = (programs.profctl, "--socket", daemon.socket, "annotate", "lengthy", "-p", pid)
+        commands = [(perf, ("perf", "annotate", "--stdio", "-i", path, "lengthy")),
+                    (perf_user, ("perf", "annotate", "--stdio", "-i", user_path, "lengthy")),
+                    (warm, ours)]
         cold.append(wall_seconds(*ours))
-        for _ in range(3):
-            perf.append(wall_seconds("perf", "annotate", "--stdio", "-i", path, "lengthy"))
-            warm.append(wall_seconds(*ours))
+        for _, command in commands:
+            listing = subprocess.run(list(map(str, command)), capture_output=True)
+            assert listing.stdout.count(b"\n") > INSTRUCTIONS, (command, listing.stderr)
+        for times, command in commands * 3:
+            times.append(wall_seconds(*command))
     count = len(daemon.json("annotate", "lengthy", "-p", pid)["instructions"])
-    perf, cold, warm = map(median, (perf, cold, warm))
+    perf, perf_user, cold, warm = map(median, (perf, perf_user, cold, warm))
     show(f"perf annotate, {count} instructions", f"{perf * 1e3:.0f} ms")
-    show("profctl annotate, the first time", f"{cold * 1e3:.1f} ms")
-    show("  times faster", f"{perf / cold:.1f}", "3")
-    show("profctl annotate, again", f"{warm * 1e3:.1f} ms")
-    show("  times faster", f"{perf / warm:.1f}", "10")
+    show("  of a recording without a sample in the kernel", f"{perf_user * 1e3:.0f} ms")
+    for when, seconds, target in [("the first time", cold, "3"), ("again", warm, "10")]:
+        show(f"profctl annotate, {when}", f"{seconds * 1e3:.1f} ms")
+        show("  times faster", f"{perf / seconds:.1f}", target)
+        show("    than perf without the kernel", f"{perf_user / seconds:.1f}")
 
 
 def symbols(programs):

@@ -63,7 +63,10 @@ static int compare_numbers(const void *left, const void *right) {
 
 static void load_samples(struct replay *replay, const char *directory) {
     struct history *history = open_store(replay, directory, 14);
-    struct history_request request = {0, UINT64_MAX, DETAIL_ALL, 1 << EVENT_SAMPLED, NS_PER_SECOND};
+    struct history_request request = {.until_ns = UINT64_MAX,
+                                      .detail = DETAIL_ALL,
+                                      .kinds = 1 << EVENT_SAMPLED,
+                                      .step_ns = NS_PER_SECOND};
     CLEANUP(vector_release) VECTOR(uint64_t) order = {0};
     unsigned damaged;
 

@@ -58,6 +58,31 @@ static void test_asking_for_less_gives_less(void **state) {
     assert_int_equal(leaves->events.count, table->events.count);
 }
 
+static bool has_pid(const struct table *table, const struct table_task *task, const void *pid) {
+    return task->pid == *(const uint32_t *)pid;
+}
+
+static void test_a_block_without_a_wanted_task_gives_all_but_rows(void **state) {
+    uint64_t seed = 5;
+    AUTO_TABLE table = random_window(&seed, START_NS, 500);
+    uint32_t pid = table->tasks.items[table->tasks.count - 1].pid;
+    struct codec_wishes wishes = CODEC_EVERYTHING;
+    AUTO_BUFFER bytes = {0};
+
+    assert_int_equal(codec_encode(table, 1, &bytes), 0);
+    wishes.tasks = (struct task_test){has_pid, &pid};
+    AUTO_TABLE with = decoded(&bytes, wishes);
+    pid = UINT32_MAX;
+    AUTO_TABLE without = decoded(&bytes, wishes);
+
+    assert_int_equal(table_digest(with, DIGEST_ALL, ~0U), table_digest(table, DIGEST_ALL, ~0U));
+    assert_int_equal(without->rows.count, 0);
+    assert_int_equal(without->events.count, table->events.count);
+    assert_true(table->counters.count > 0);
+    assert_int_equal(without->counters.count, table->counters.count);
+    assert_memory_equal(without->covered.items, table->covered.items, sizeof(struct table_span));
+}
+
 static void test_no_flipped_bit_changes_the_answer(void **state) {
     uint64_t seed = 2;
     AUTO_TABLE table = random_window(&seed, START_NS, 30);
@@ -117,6 +142,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_round_trip_keeps_every_field),
         cmocka_unit_test(test_asking_for_less_gives_less),
+        cmocka_unit_test(test_a_block_without_a_wanted_task_gives_all_but_rows),
         cmocka_unit_test(test_no_flipped_bit_changes_the_answer),
         cmocka_unit_test(test_only_optional_sections_are_skipped),
         cmocka_unit_test(test_thinning_keeps_totals_and_leaves),

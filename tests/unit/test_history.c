@@ -112,8 +112,10 @@ static void test_lanes_share_out_what_one_visitor_would_see(void **state) {
     must(sched_getaffinity(0, sizeof(cpus), &cpus));
 
     for (int round = 0; round < 8; round++) {
-        struct history_request request = {START_NS + round * 5 * WINDOW_NS, UINT64_MAX,
-                                          round % 2 ? DETAIL_PROCESS : 0, SAMPLED, 0};
+        struct history_request request = {.since_ns = START_NS + round * 5 * WINDOW_NS,
+                                          .until_ns = UINT64_MAX,
+                                          .detail = round % 2 ? DETAIL_PROCESS : 0,
+                                          .kinds = SAMPLED};
         struct trail alone = {0}, lanes[2] = {0};
         unsigned damaged;
 

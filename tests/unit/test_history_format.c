@@ -111,8 +111,11 @@ static int read_table(const struct table *table, void *userdata) {
 static void expect_window(struct history *history, uint64_t start_ns, uint64_t span_ns,
                           unsigned kept, unsigned kinds) {
     uint64_t since_ns = start_ns - start_ns % span_ns;
-    struct history_request request = {since_ns, since_ns + span_ns, kept & DETAIL_ALL, kinds,
-                                      kept & DIGEST_TIME ? NS_PER_SECOND : 0};
+    struct history_request request = {.since_ns = since_ns,
+                                      .until_ns = since_ns + span_ns,
+                                      .detail = kept & DETAIL_ALL,
+                                      .kinds = kinds,
+                                      .step_ns = kept & DIGEST_TIME ? NS_PER_SECOND : 0};
     CLEANUP(table_unrefp) struct table *expected = known_window(start_ns);
     struct reading reading = {.kept = kept, .kinds = kinds};
     unsigned damaged;
