@@ -9,6 +9,7 @@ import urllib.parse
 
 import pytest
 
+import manual
 from exporters import DIRECT_ENVIRONMENT, Exporter, fake_profd, http_get
 from harness import ALICE, SOURCE, wait_for
 from pprof_file import Profile
@@ -112,8 +113,8 @@ def test_the_manuals_configuration_is_valid_and_its_alerts_fire(tmp_path):
         case([("profd_push_cursor_timestamp_seconds", "0+60x30")], "ProfdPushBehind", False),
         case([("profd_push_refused_profiles_total", "0+1x30")], "ProfdPushRefused", True),
     ]}))
-    manual = (SOURCE / "man/profd-deploy.7.md").read_text()
-    (tmp_path / "manual.yml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    page = (SOURCE / "man/profd-deploy.7.md").read_text()
+    (tmp_path / "manual.yml").write_text(re.search(r"```yaml\n(.*?)```", page, re.S)[1])
     shutil.copy(RULES, tmp_path)
     assert "5 rules found" in judge("promtool", "check", "config", tmp_path / "manual.yml")
     judge("promtool", "test", "rules", tmp_path / "cases.yml")
@@ -134,11 +135,16 @@ def test_prometheus_answers_a_query_about_a_lock_wait(exporter, contender, daemo
         address = wait_for(lambda: re.search(r'msg="Listening on" address=(\S+)\n',
                                              (tmp_path / "log").read_text()), "Prometheus")[1]
 
-        def query():
-            status, body = http_get(f"http://{address}/api/v1/query?query=" + urllib.parse.quote(
-                'sum(profd_lock_wait_seconds_total{job="profd",type="mutex"}) > 0'))
+        def query(text):
+            status, body = http_get(
+                f"http://{address}/api/v1/query?query={urllib.parse.quote(text)}")
+            assert status != 400, body
             return status == 200 and json.loads(body)["data"]["result"]
-        seconds = float(wait_for(query, "a scrape", interval=0.2)[0]["value"][1])
+
+        waited, *_ = [wait_for(lambda: query(text), text, interval=0.2) for text in [
+            'sum(profd_lock_wait_seconds_total{job="profd",type="mutex"}) > 0',
+            *manual.examples("profd-deploy.7", "topk")]]
+        seconds = float(waited[0]["value"][1])
     finally:
         server.kill()
         server.wait()
@@ -155,6 +161,24 @@ def test_go_pprof_fetches_the_coming_seconds(programs, daemon, burner, tmp_path)
                     env={**DIRECT_ENVIRONMENT, "PPROF_TMPDIR": str(tmp_path)})
     child.stop()
     assert "Type: cpu" in top and re.search(r"cum%\n.* coming \S*burn.c:\d+", top), top
+
+
+@pytest.mark.unsanitized
+def test_the_manuals_examples_fetch_profiles(programs, daemon, exporter, tmp_path):
+    def run(program, address):
+        judge(program, "version" if program == "go" else "--version")
+        example, = manual.examples("profd-exporter.8", program)
+        result = subprocess.run(
+            example.replace("127.0.0.1:9479", address), shell=True, check=True, cwd=tmp_path,
+            env={**DIRECT_ENVIRONMENT, "PPROF_TMPDIR": str(tmp_path)}, stdin=subprocess.DEVNULL,
+            capture_output=True, text=True)
+        return result.stdout + result.stderr
+
+    with Exporter(programs, daemon.socket, "--no-auth") as without_token:
+        assert "Type: cpu" in run("go", without_token.address)
+    (tmp_path / "token").write_text(TOKEN + "\n")
+    run("curl", exporter.address)
+    assert Profile((tmp_path / "waits.pb.gz").read_bytes()).types[0] == ("contentions", "count")
 
 
 def test_filters_are_query_parameters(exporter, daemon, programs, burner, contender):

@@ -1,4 +1,4 @@
-"""The README's and the manual's examples of profctl, run as they are printed."""
+"""The README's and the manual's examples of profctl and profd, run as they are printed."""
 
 import re
 import shutil
@@ -6,26 +6,16 @@ import subprocess
 
 import pytest
 
-from harness import SOURCE
+import manual
 
 pytestmark = pytest.mark.unsanitized
 
 EXAMPLE = re.compile(r"(?:sudo )?((?:profctl|profd --input|perf (?:lock )?record) .*)")
 SHELL = ("unshare", "--mount", "bash", "-ex", "-o", "pipefail", "-c")
 TRACEFS = "mount -t tracefs none /sys/kernel/tracing || true\n"
-
-
-def examples_of(page):
-    """The commands in its code blocks, fenced or indented."""
-    fenced = False
-    for line in page.read_text().splitlines():
-        fenced ^= line.startswith("```")
-        if (fenced or line.startswith("    ")) and (match := EXAMPLE.fullmatch(line.strip())):
-            yield match[1]
-
-
-PAGES = {page.name: commands for page in [SOURCE / "README.md", *sorted(SOURCE.glob("man/*.md"))]
-         if (commands := list(examples_of(page)))}
+PAGES = {page.name: commands for page in manual.PAGES
+         if (commands := [match[1] for line in manual.code_lines(page)
+                          if (match := EXAMPLE.fullmatch(line))])}
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +50,8 @@ def runs(start_module_daemon, programs):
 def test_the_examples_run(runs, page):
     output = runs[page].wait().output()
     assert output.count("+ profctl ") == sum("profctl " in command for command in PAGES[page])
+
+
+def test_the_sample_configuration_is_valid(programs, tmp_path):
+    (tmp_path / "profd.conf").write_text("\n".join(manual.examples("profd.conf.5", r"\[|\w+=")))
+    subprocess.run([programs.profd, "--check", "--config", tmp_path / "profd.conf"], check=True)

@@ -1,12 +1,14 @@
 """systemd's own Varlink client against the socket."""
 
 import json
+import shlex
 import shutil
 import subprocess
 
 import pytest
 
 import images
+import manual
 
 
 @pytest.fixture(scope="module")
@@ -41,3 +43,9 @@ def test_it_calls(varlinkctl, daemon, programs):
     assert '"burn"' in varlinkctl("call", "--more", "io.profd.Query.Report", parameters).stdout
     refused = varlinkctl("call", "io.profd.Query.Report", '{"event": "nonsense"}', check=False)
     assert "io.profd.Query.InvalidArgument" in refused.stderr
+
+
+def test_the_manuals_examples_run(varlinkctl):
+    for example in manual.examples("io.profd.Query.7", "varlinkctl "):
+        _, verb, _, *arguments = shlex.split(example)
+        assert "entries" in varlinkctl(verb, *arguments).stdout
