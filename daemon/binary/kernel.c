@@ -93,9 +93,13 @@ void kernel_forget_unloaded(struct kernel *kernel, uint64_t now_ns) {
     struct kernel_range *ranges = kernel->ranges.items;
     size_t kept = 0;
 
-    for (size_t i = 0; i < kernel->ranges.count; i++)
-        if (ranges[i].until_ns >= now_ns || now_ns - ranges[i].until_ns < UNLOADED_KEEP_NS)
-            ranges[kept++] = ranges[i];
+    for (size_t i = 0; i < kernel->ranges.count; i++) {
+        if (ranges[i].until_ns < now_ns && now_ns - ranges[i].until_ns >= UNLOADED_KEEP_NS)
+            continue;
+        if (kept < i)
+            ranges[kept] = ranges[i];
+        kept++;
+    }
     kernel->ranges.count = kept;
 }
 
