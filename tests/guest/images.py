@@ -154,10 +154,3 @@ def qemu_command():
     return ["env", f"QEMU_MODULE_DIR={tree}/usr/lib/x86_64-linux-gnu/qemu",
             *debian13_command("qemu-system-x86", "qemu-system-x86_64"),
             "-L", tree / "usr/share/qemu", "-L", tree / "usr/share/seabios"]
-
-
-if __name__ == "__main__":
-    # Fetching these ahead of the tests keeps a second CPU busy.
-    qemu_command()
-    for each in KERNELS:
-        Kernel(each)

@@ -20,6 +20,9 @@ from harness import BUILD, wait_for
 PROGRAMS = ["daemon/profd", "daemon/profd-reader", "client/profctl", "client/profd-exporter"]
 # Limits only turn a hang into a failure, so they allow for a busy host.
 PATIENCE_SECONDS = 300
+# A guest that sees a hypervisor takes spinlocks without the contention tracepoints. One that sees
+# fast string instructions copies memory with them, which QEMU emulates a byte at a time.
+CPU = "max,-hypervisor,-la57,-erms,-fsrm,-fsrs,-fsrc,-fzrm"
 
 
 def _script(command, uid=None, groups=()):
@@ -59,11 +62,11 @@ class Guest:
         return [
             "setpriv", "--pdeathsig=KILL",
             *images.qemu_command(), "-nodefaults", "-display", "none", "-nic", "none",
-            # A guest that sees a hypervisor takes spinlocks without the contention tracepoints.
-            "-accel", "tcg", "-cpu", "max,-hypervisor,-la57", "-smp", str(self.cpus), "-m", "2G",
+            "-accel", "tcg", "-cpu", CPU, "-smp", str(self.cpus), "-m", "2G",
             "-kernel", self.kernel.image, "-initrd", directory / "initramfs", "-serial", "stdio",
             "-append", "console=ttyS0 quiet mitigations=off no_timer_check tsc=reliable "
-                       "cryptomgr.notests nowatchdog panic=-1 systemd.getty_auto=no",
+                       "cryptomgr.notests init_on_alloc=0 nowatchdog panic=-1 "
+                       "systemd.getty_auto=no",
             "-virtfs",
             "local,path=/,mount_tag=host,readonly=on,security_model=none,multidevs=remap",
             "-device", "virtio-serial", "-device", "virtserialport,chardev=agent",

@@ -1,53 +1,25 @@
-"""One build from a fresh clone: the Debian package under real systemd, and another prefix."""
+"""What is released: the Debian package under real systemd, the tarball, and another prefix."""
 
 import json
 import re
-import shutil
 import tarfile
-import types
 
 import pytest
 
 import images
-from harness import ALICE, BOB, SOURCE, Daemon, Programs, open_directory
+from harness import ALICE, BOB, SOURCE, Daemon, Programs
 from images import run
 from machine import Guest, wait_until
+from release import built, disk_for
 
-GIT = ["git", "-c", "safe.directory=*", "-c", "user.name=test", "-c", "user.email=test@invalid"]
 CAROL = BOB + 1
 HOSTILE_UNIT = r"odd\x22\x0a.service"
 
 
-def clone(directory):
-    """Clones the working tree as it would be if it were committed now."""
-    if not (SOURCE / ".git").exists():
-        pytest.skip("the source is not a git checkout")
-    origin = directory / "origin"
-    run(*GIT, "init", origin)
-    run(*GIT, "-C", origin, f"--work-tree={SOURCE}", "add", "--all")
-    run(*GIT, "-C", origin, "commit", "--message=Snapshot")
-    run(*GIT, "clone", f"file://{origin}", directory / "clone")
-    return directory / "clone"
-
-
 @pytest.fixture(scope="module")
 def release():
-    images.require("git", "dpkg-buildpackage", "dh")
-    directory = open_directory()
-    source = clone(directory)
-    run(source / "debian/build-package")
-    package = shutil.copy(next(source.glob("build/profd_*.deb")), directory)
-
-    # No object depends on the prefix, so the package's build serves for this too.
-    build = source / "build/package/profd/build"
-    run("meson", "configure", build, f"--prefix={directory}/prefix")
-    run("meson", "install", "-C", build)
-    run("meson", "setup", source / "build-dist", source)
-    run("meson", "dist", "-C", source / "build-dist", "--no-tests", "--formats=gztar")
-    tarball = shutil.copy(next(source.glob("build-dist/meson-dist/*.tar.gz")), directory)
-    shutil.rmtree(source)
-    yield types.SimpleNamespace(package=package, tarball=tarball, prefix=directory / "prefix")
-    shutil.rmtree(directory)
+    with built() as files:
+        yield files
 
 
 def test_the_package_is_complete_and_lintian_clean(release):
@@ -114,9 +86,7 @@ class Host:
 
 @pytest.fixture(scope="module")
 def host(release, programs, tmp_path_factory):
-    depends = run("dpkg-deb", "--field", release.package, "Depends")
-    disk = images.debian_disk([re.match(r"\s*(\S+)", item)[1] for item in depends.split(",")])
-    guest = Guest("6.1", tmp_path_factory.mktemp("systemd"), disk)
+    guest = Guest("6.1", tmp_path_factory.mktemp("systemd"), disk_for(release.package), cpus=2)
     try:
         installed = Host(guest, release.package, programs)
         installed.service("web", ALICE, "/home/shared/burn", "burn")

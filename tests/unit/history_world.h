@@ -136,8 +136,11 @@ static inline int see(const struct table *table, void *userdata) {
 static inline struct seen look_between(struct world *world, uint64_t since_ns, uint64_t until_ns,
                                        unsigned detail, unsigned kinds) {
     struct seen seen = {
-        .request = {since_ns, until_ns, detail & DETAIL_ALL, kinds,
-                    detail & DIGEST_TIME ? NS_PER_SECOND : 0},
+        .request = {.since_ns = since_ns,
+                    .until_ns = until_ns,
+                    .detail = detail & DETAIL_ALL,
+                    .kinds = kinds,
+                    .step_ns = detail & DIGEST_TIME ? NS_PER_SECOND : 0},
         .digest_detail = detail,
         .earliest_ns = UINT64_MAX,
     };

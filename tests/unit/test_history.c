@@ -227,8 +227,9 @@ static void *watch(void *argument) {
 
     for (; !watcher->stop; watcher->visits++) {
         unsigned detail = watcher->visits % 2 ? DETAIL_PROCESS : 0;
-        struct seen seen = {.request = {0, watcher->until_ns, detail, SAMPLED, 0},
-                            .digest_detail = DIGEST_LEAF};
+        struct seen seen = {
+            .request = {.until_ns = watcher->until_ns, .detail = detail, .kinds = SAMPLED},
+            .digest_detail = DIGEST_LEAF};
 
         must(history_visit(watcher->world->history, &seen.request, see, &seen, &seen.damaged));
         watcher->wrong += seen.digest != watcher->digest || seen.damaged;
