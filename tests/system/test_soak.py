@@ -52,6 +52,12 @@ def footprint(daemon):
             "descriptors": len(os.listdir(f"/proc/{daemon.pid}/fd"))}
 
 
+def summary(footprints):
+    """Medians, and the least heap, which holds the fewest queries."""
+    medians = {key: statistics.median(point[key] for point in footprints) for key in footprints[0]}
+    return {**medians, "least_heap_kib": min(point["heap_kib"] for point in footprints)}
+
+
 @contextlib.contextmanager
 def storms(daemon, programs):
     churn, contend = programs.compile("churn.c"), programs.compile("contend.c")
@@ -100,8 +106,8 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
 
     status = wait_for(balanced, "taken = stored + lost", interval=0.5)
     report = daemon.call("Report", since=started_ns, sort=["uid"], event="cpu-clock")
-    quarters = [{key: statistics.median(point[key] for point in series[start:start + SECONDS // 4])
-                 for key in idle} for start in range(0, SECONDS // 4 * 4, SECONDS // 4)]
+    quarters = [summary(series[start:start + SECONDS // 4])
+                for start in range(0, SECONDS // 4 * 4, SECONDS // 4)]
     print(json.dumps({"quarters": quarters, "outcomes": outcomes, "taken": status["taken"],
                       "stored": report["samples"], "losses": status["losses"],
                       "unwind": status["unwind"],
