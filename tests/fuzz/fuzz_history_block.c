@@ -29,5 +29,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     check(block, block_size, CODEC_EVERYTHING);
     check(block, block_size, (struct codec_wishes){.kinds = 1 << EVENT_SAMPLED, .one_tick = true});
+    check(block, block_size, (struct codec_wishes){.kinds = 0});
     return 0;
 }
