@@ -237,8 +237,13 @@ int loader_call(struct loader *loader, struct loader_job *job, uint64_t timeout_
         job->destroy(job);
         return r;
     }
-    while (!job->finished && wait_until(loader, &loader->progress, deadline_ns))
+    while (!job->finished && job->awaited && wait_until(loader, &loader->progress, deadline_ns))
         ;
+    if (!job->awaited) {
+        pthread_mutex_unlock(&loader->lock);
+        job->destroy(job);
+        return -ECANCELED;
+    }
     r = job->finished ? 0 : -ETIMEDOUT;
     job->awaited = false;
     pthread_mutex_unlock(&loader->lock);
@@ -259,24 +264,37 @@ bool loader_is_stopping(struct loader *loader) {
     return loader->stopping;
 }
 
+/* Empties a queue. A job that somebody waits for goes back to them, to be destroyed. */
+static void abandon(struct queue *queue, struct queue *abandoned) {
+    for (struct loader_job *job; (job = queue_pop(queue));) {
+        if (!job->awaited)
+            queue_push(abandoned, job);
+        job->awaited = false;
+    }
+}
+
+static void abandon_queued(struct loader *loader, struct queue *abandoned) {
+    abandon(&loader->ready, abandoned);
+    MAP_FOREACH (entry, &loader->groups)
+        abandon(&((struct group *)entry->value)->waiting, abandoned);
+    pthread_cond_broadcast(&loader->progress);
+}
+
 bool loader_free(struct loader *loader) {
     uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + STOP_NS;
-    struct queue abandoned;
+    struct queue abandoned = {0};
     bool ended;
 
     if (!loader)
         return true;
     pthread_mutex_lock(&loader->lock);
     loader->stopping = true;
+    abandon_queued(loader, &abandoned);
     pthread_cond_broadcast(&loader->work);
     while (loader->threads && wait_until(loader, &loader->progress, deadline_ns))
         ;
     ended = !loader->threads;
-    abandoned = loader->ready;
-    loader->ready.first = NULL;
-    MAP_FOREACH (entry, &loader->groups)
-        for (struct loader_job *job; (job = queue_pop(&((struct group *)entry->value)->waiting));)
-            queue_push(&abandoned, job);
+    abandon_queued(loader, &abandoned);
     pthread_mutex_unlock(&loader->lock);
 
     for (struct loader_job *job; (job = queue_pop(&abandoned));)
