@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import selectors
 import shutil
 import signal
 import socket
@@ -89,7 +90,12 @@ class Child:
         return self.status
 
     def wait(self, check=True):
-        wait_for(lambda: self.poll() is not None, f"process {self.pid} to end", 300, 0.005)
+        # Polling would keep the spawner busy, and its samples are in scope.
+        if self.status is None:
+            with open(os.pidfd_open(self.pid)) as process, selectors.DefaultSelector() as ended:
+                ended.register(process, selectors.EVENT_READ)
+                ended.select(300)
+        assert self.poll() is not None, f"gave up waiting for process {self.pid} to end"
         assert not check or self.status == 0, f"status {self.status}: {self.output()}"
         return self
 

@@ -159,7 +159,8 @@ def test_the_ticks_of_an_idle_cpu_are_not_lost_samples(start_daemon, programs):
             time.sleep(0.005)""")
     status = balanced_status(daemon)
     assert status["losses"]["skipped"] < 0.02 * status["taken"]
-    assert status["samples"] == pytest.approx(child.cpu_seconds * 4999, rel=0.25)
+    samples = daemon.json("report", "-p", child.pid)["samples"]
+    assert samples == pytest.approx(child.cpu_seconds * 4999, rel=0.25)
 
 
 def test_several_events_are_sampled_at_once(start_daemon, shapes):
