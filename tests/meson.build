@@ -3,8 +3,9 @@ everything = [daemon, reader, client, exporter]
 
 unit_tests = [
   'binaries', 'cgroup_path', 'client_text', 'codec', 'common', 'comparison', 'config', 'extents',
-  'hist', 'history', 'history_faults', 'history_format', 'lock_type', 'merge', 'process_scan',
-  'processes', 'publisher', 'reader_client', 'tables', 'timespan', 'unwind_step', 'waits',
+  'hist', 'history', 'history_faults', 'history_format', 'loader', 'lock_type', 'merge',
+  'process_scan', 'processes', 'publisher', 'reader_client', 'tables', 'timespan', 'unwind_step',
+  'waits',
 ]
 foreach name : unit_tests
   test(name,

@@ -13,7 +13,6 @@
 #include "common/map.h"
 
 #define THREADS_MAX 128
-#define THREADS_PER_GROUP 4
 #define QUEUED_MAX 65536
 #define IDLE_NS (5 * NS_PER_SECOND)
 #define STOP_NS (2 * NS_PER_SECOND)
@@ -184,7 +183,7 @@ static int enqueue(struct loader *loader, struct loader_job *job) {
 
     if (loader->stopping)
         return -ESHUTDOWN;
-    if (group && group->admitted == THREADS_PER_GROUP) {
+    if (group && group->admitted == LOADER_THREADS_PER_GROUP) {
         if (loader->queued >= QUEUED_MAX)
             return -ENOBUFS;
         queue_push(&group->waiting, job);
@@ -273,13 +272,6 @@ static void abandon(struct queue *queue, struct queue *abandoned) {
     }
 }
 
-static void abandon_queued(struct loader *loader, struct queue *abandoned) {
-    abandon(&loader->ready, abandoned);
-    MAP_FOREACH (entry, &loader->groups)
-        abandon(&((struct group *)entry->value)->waiting, abandoned);
-    pthread_cond_broadcast(&loader->progress);
-}
-
 bool loader_free(struct loader *loader) {
     uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + STOP_NS;
     struct queue abandoned = {0};
@@ -289,12 +281,14 @@ bool loader_free(struct loader *loader) {
         return true;
     pthread_mutex_lock(&loader->lock);
     loader->stopping = true;
-    abandon_queued(loader, &abandoned);
+    abandon(&loader->ready, &abandoned);
+    MAP_FOREACH (entry, &loader->groups)
+        abandon(&((struct group *)entry->value)->waiting, &abandoned);
+    pthread_cond_broadcast(&loader->progress);
     pthread_cond_broadcast(&loader->work);
     while (loader->threads && wait_until(loader, &loader->progress, deadline_ns))
         ;
     ended = !loader->threads;
-    abandon_queued(loader, &abandoned);
     pthread_mutex_unlock(&loader->lock);
 
     for (struct loader_job *job; (job = queue_pop(&abandoned));)

@@ -4,6 +4,8 @@
 
 #include "common/macro.h"
 
+#define LOADER_THREADS_PER_GROUP 4
+
 struct loader;
 
 /* Embed it as the first member of the job's state. */
@@ -23,7 +25,7 @@ struct loader_job {
 int loader_new(struct loader **out);
 /*
  * Destroys the queued jobs and waits briefly for the running ones. Returns false if some have not
- * ended: then all that they use must be left alone.
+ * ended: then all that they use must be left alone. By now, only jobs may be in loader_call().
  */
 bool loader_free(struct loader *loader);
 /* Long jobs poll this. */

@@ -1,6 +1,5 @@
 #include <fcntl.h>
 #include <ftw.h>
-#include <semaphore.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -117,44 +116,6 @@ static void test_unused_contents_are_swept(void **state) {
     contents_free(contents);
 }
 
-struct gated_job {
-    struct loader_job job;
-    sem_t *gate;
-    sem_t *destroyed;
-};
-
-static void gated_run(struct loader_job *job) {
-    if (((struct gated_job *)job)->gate)
-        sem_wait(((struct gated_job *)job)->gate);
-}
-
-static void gated_destroy(struct loader_job *job) {
-    sem_post(((struct gated_job *)job)->destroyed);
-}
-
-static void test_stalled_group_leaves_others_running(void **state) {
-    static struct gated_job jobs[200], other;
-    static sem_t gate, destroyed;
-    struct loader *loader;
-
-    sem_init(&gate, 0, 0);
-    sem_init(&destroyed, 0, 0);
-    assert_int_equal(loader_new(&loader), 0);
-    for (size_t i = 0; i < ARRAY_SIZE(jobs); i++) {
-        jobs[i] = (struct gated_job){
-            {.run = gated_run, .destroy = gated_destroy, .group = 1}, &gate, &destroyed};
-        assert_int_equal(loader_submit(loader, &jobs[i].job), 0);
-    }
-    other.job = (struct loader_job){.run = gated_run, .destroy = gated_destroy, .group = 2};
-    assert_int_equal(loader_call(loader, &other.job, NS_PER_MINUTE), 0);
-    assert_in_range(loader_count_older(loader, 0), 1, 4);
-    for (size_t i = 0; i < ARRAY_SIZE(jobs); i++) {
-        sem_post(&gate);
-        sem_wait(&destroyed);
-    }
-    loader_free(loader);
-}
-
 static const char *name_at(const struct buffer *table, enum symbol_space space, uint64_t position) {
     struct symbols symbols;
     struct symbol symbol;
@@ -248,7 +209,6 @@ int main(void) {
         IN_DIRECTORY(test_retention),
         IN_DIRECTORY(test_unusable_directory_recovers),
         cmocka_unit_test(test_unused_contents_are_swept),
-        cmocka_unit_test(test_stalled_group_leaves_others_running),
         cmocka_unit_test(test_perf_map_lines),
         cmocka_unit_test(test_kernel_table_is_the_same_for_every_boot),
         cmocka_unit_test(test_programs_in_turn_at_one_address),
