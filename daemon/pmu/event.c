@@ -285,3 +285,7 @@ bool event_name_resembles(const char *wanted, const char *name) {
         generic_name(terms + 1, base, sizeof(base));
     return strcmp(wanted_base, base) == 0;
 }
+
+bool event_name_is_clock(const char *name) {
+    return event_name_resembles("cpu-clock", name) || event_name_resembles("task-clock", name);
+}

@@ -42,6 +42,8 @@ void event_list_release(struct event_list *list);
 
 /* Whether a bare name stands for `name`: "cycles" for "cpu-cycles:u" or "cpu_core/cycles/". */
 bool event_name_resembles(const char *wanted, const char *name);
+/* Whether the event's periods are nanoseconds, as far as its name tells. */
+bool event_name_is_clock(const char *name);
 
 static inline bool event_part_runs_on(const struct event_part *part, unsigned cpu) {
     return cpu_set_is_empty(&part->cpus) || cpu_set_has(&part->cpus, cpu);

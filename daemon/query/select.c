@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/varlink.h"
+#include "daemon/pmu/event.h"
 #include "daemon/query/select_event.h"
 #include "daemon/shard/merge.h"
 #include "daemon/store/history.h"
@@ -263,6 +264,8 @@ static void sum_up(const struct selector *selector, unsigned damaged) {
     char lost_name[512];
 
     selection->event_flags = selector->findings.event_flags;
+    if (!selector->findings.event_seen && event_name_is_clock(selection->event))
+        selection->event_flags = EVENT_NANOSECONDS;
     selection->coarsest_ns = selector->findings.coarsest_ns;
     selection->since_ns = filter->since_ns;
     selection->until_ns =

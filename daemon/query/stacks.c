@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "common/text.h"
+#include "daemon/pmu/event.h"
 #include "daemon/query/keys.h"
 #include "daemon/query/lock_class.h"
 #include "daemon/query/packed.h"
@@ -301,14 +302,19 @@ static int add_row(struct builder *builder, const struct table_row *row) {
 }
 
 static const char *kind_of(const struct builder *builder) {
+    const struct selection *selection = builder->selection;
+
     if (builder->locks)
         return "lock";
-    if (event_kind_is_wait(builder->selection->event_kind))
+    if (event_kind_is_wait(selection->event_kind))
         return "wait";
-    /* An empty profile has no time to go by. */
-    if (!builder->totals.samples)
-        return builder->selection->event_flags & EVENT_NANOSECONDS ? "cpu" : "count";
-    return builder->totals.cpu_ns ? "cpu" : "count";
+    if (builder->totals.cpu_ns || selection->event_flags & EVENT_NANOSECONDS)
+        return "cpu";
+    /* An empty profile has no time to go by, and must be of the same kind as its neighbours. */
+    if (!builder->totals.samples && event_name_resembles("cycles", selection->event) &&
+        !strstr(selection->event, "period="))
+        return "cpu";
+    return "count";
 }
 
 static int describe_stacks(const struct builder *builder, json_object *reply) {

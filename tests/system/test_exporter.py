@@ -13,6 +13,7 @@ import manual
 from exporters import DIRECT_ENVIRONMENT, Exporter, fake_profd, http_get
 from harness import ALICE, SOURCE, wait_for
 from pprof_file import Profile
+from viewers import need
 
 TOKEN = "open-sesame"
 ACCESS_GROUP = ("daemon", 1)
@@ -20,9 +21,7 @@ RULES = SOURCE / "units/profd.rules.yml"
 
 
 def judge(program, *arguments, **options):
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
-    result = subprocess.run([program, *arguments], capture_output=True, **options)
+    result = subprocess.run([need(program), *arguments], capture_output=True, **options)
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
     return result.stdout.decode()
 
@@ -166,7 +165,7 @@ def test_go_pprof_fetches_the_coming_seconds(programs, daemon, burner, tmp_path)
 @pytest.mark.unsanitized
 def test_the_manuals_examples_fetch_profiles(programs, daemon, exporter, tmp_path):
     def run(program, address):
-        judge(program, "version" if program == "go" else "--version")
+        need(program)
         example, = manual.examples("profd-exporter.8", program)
         result = subprocess.run(
             example.replace("127.0.0.1:9479", address), shell=True, check=True, cwd=tmp_path,
@@ -194,6 +193,13 @@ def test_filters_are_query_parameters(exporter, daemon, programs, burner, conten
     entries = daemon.json("lock", "--since", "10m", "-Y", "mutex", "-p", contender.pid)["entries"]
     assert waits.types == [("contentions", "count"), ("delay", "nanoseconds")]
     assert waits.count(lock_type="mutex") == sum(entry["contended"] for entry in entries)
+
+
+def test_an_empty_profile_has_the_sample_types_of_a_full_one(exporter, burner):
+    empty = fetch(exporter, "profile", since="2h", until="1h")
+    full = fetch(exporter, "profile", since="10m", pid=burner.pid)
+    assert empty.count() == 0 < full.count()
+    assert empty.types == full.types
 
 
 @pytest.mark.parametrize("query, cause", [
