@@ -71,12 +71,10 @@ static __always_inline __u32 idle_stamp(struct sampler_cpu *cpu) {
     return idle ? BPF_CORE_READ(idle, nivcsw) : turn_stamp(task);
 }
 
-/* How many timer interrupts this CPU has had, or 0 if the kernel does not count them. */
+/* How many timer interrupts this CPU has had. */
 static __always_inline __u32 timer_interrupts(struct sampler_cpu *cpu, struct perf_event *event) {
     struct hrtimer_cpu_base *base;
 
-    if (!bpf_core_field_exists(struct hrtimer_cpu_base, nr_events))
-        return 0;
     if (!cpu->timer_base)
         cpu->timer_base = (__u64)BPF_CORE_READ(event, hw.hrtimer.base, cpu_base);
     base = (void *)cpu->timer_base;
@@ -96,8 +94,6 @@ static __always_inline __u32 unseen_firings(struct sampler_cpu *cpu, struct samp
 
     slot->timer_interrupts += interrupts;
     slot->scheduler_ticks += scheduler_ticks;
-    if (!bpf_core_field_exists(struct hrtimer_cpu_base, nr_events))
-        return -1;
     return (counted > firings ? counted : firings) - 1;
 }
 
@@ -130,7 +126,9 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
     if (!expiry_ns || !period)
         return 0;
     stamp = idle_stamp(cpu);
-    firings = unseen_firings(cpu, slot, event);
+    firings = bpf_core_field_exists(struct hrtimer_cpu_base, nr_events)
+                  ? unseen_firings(cpu, slot, event)
+                  : -1U;
     if (slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp)
         count = ticks_in_gap(event, expiry_ns - slot->mark, firings);
     slot->idle_stamp = stamp;

@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).resolve().parent
+DEBIAN13_PACKAGES = {"perf": "linux-perf", "varlinkctl": "systemd",
+                     "qemu-system-x86_64": "qemu-system-x86"}
 CACHE = Path(os.environ.get("PROFD_TEST_CACHE", "/var/cache/profd-tests"))
 KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 BOOT_MODULES = ["virtio_pci", "virtio_console", "virtio_blk", "9pnet_virtio", "9p",
@@ -139,9 +141,9 @@ def _debian13_tree(package):
                   lambda directory: _bootstrap("trixie", "extract", [package], directory))
 
 
-def debian13_command(package, program):
+def debian13_command(program):
     """The command that runs a program of Debian 13 here, with that release's libraries."""
-    tree = _debian13_tree(package)
+    tree = _debian13_tree(DEBIAN13_PACKAGES[program])
     libraries = tree / "usr/lib/x86_64-linux-gnu"
     return [str(libraries / "ld-linux-x86-64.so.2"), "--library-path",
             f"{libraries}:{libraries}/systemd", str(tree / "usr/bin" / program)]
@@ -150,7 +152,7 @@ def debian13_command(package, program):
 def qemu_command():
     """Debian 13's QEMU. Before 8.1, a CPU can run stale code while the kernel patches itself,
     which now and then panics a guest at boot or when a tracepoint is attached."""
-    tree = _debian13_tree("qemu-system-x86")
+    tree = _debian13_tree(DEBIAN13_PACKAGES["qemu-system-x86_64"])
     return ["env", f"QEMU_MODULE_DIR={tree}/usr/lib/x86_64-linux-gnu/qemu",
-            *debian13_command("qemu-system-x86", "qemu-system-x86_64"),
+            *debian13_command("qemu-system-x86_64"),
             "-L", tree / "usr/share/qemu", "-L", tree / "usr/share/seabios"]

@@ -7,8 +7,8 @@ import release
 
 
 def system():
-    images.debian13_command("linux-perf", "perf")
-    images.debian13_command("systemd", "varlinkctl")
+    images.debian13_command("perf")
+    images.debian13_command("varlinkctl")
 
 
 def guest():

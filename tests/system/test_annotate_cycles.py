@@ -75,7 +75,7 @@ def recorded(programs, tmp_path_factory):
 def test_cycles_and_ipc_equal_perfs(programs, recorded):
     """Debian 12's perf 6.1 crashes on branch stacks with cycles, so the judge is perf 6.12."""
     _, _, path, result = recorded
-    theirs = binutils.run(*images.debian13_command("linux-perf", "perf"), "annotate", "--stdio2",
+    theirs = binutils.run(*images.debian13_command("perf"), "annotate", "--stdio2",
                           "-i", path, "hot", env={"HOME": path.parent, "PATH": "/usr/bin:/bin"})
     blocks = re.findall(r" (\d+\.\d\d) +(\d+) +[↑↓] j", theirs)
     assert len(blocks) == 2

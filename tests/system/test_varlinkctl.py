@@ -14,7 +14,7 @@ import manual
 @pytest.fixture(scope="module")
 def varlinkctl(daemon):
     command = ["varlinkctl"] if shutil.which("varlinkctl") else \
-        images.debian13_command("systemd", "varlinkctl")
+        images.debian13_command("varlinkctl")
 
     def run(verb, *arguments, check=True):
         result = subprocess.run([*command, verb, daemon.socket, *arguments], capture_output=True,

@@ -41,11 +41,9 @@ int programs_set_ring(const struct programs *programs, unsigned cpu, int ring_fd
 /* Gives another object, not yet loaded, the maps of bpf/maps.h. */
 int programs_share_maps(const struct programs *programs, struct bpf_object *object);
 
-/* What the sampler has spent on samples in scope. No process's CPU time includes it as profd's. */
-
 /* The fields of `struct sampler_cpu`, summed over the CPUs. */
 struct sampler_totals {
-    uint64_t run_ns;
+    uint64_t run_ns; /* spent on samples in scope, which is not part of profd's own CPU time */
     uint64_t skipped_in_doubt;
 };
 
