@@ -1,5 +1,6 @@
 """Runs the real profd, profctl and workloads. profd is always scoped to a process of ours."""
 
+import dataclasses
 import json
 import os
 import select
@@ -76,6 +77,15 @@ class Programs:
         return result
 
 
+@dataclasses.dataclass
+class Between:
+    least: float
+    most: float
+
+    def __contains__(self, value):
+        return self.least <= value <= self.most
+
+
 class Child:
     """A process that a Scope started."""
 
@@ -83,10 +93,11 @@ class Child:
         self.scope, self.pid, self.output_path = scope, pid, output_path
         self.status = None
         self.cpu_seconds = None  # once it has ended; includes the children that it waited for
+        self.clock_seconds = None  # the same by task-clock, if it was started with clocked=True
 
     def poll(self):
         if self.status is None:
-            self.status, self.cpu_seconds = self.scope.ask(poll=self.pid)
+            self.status, self.cpu_seconds, self.clock_seconds = self.scope.ask(poll=self.pid)
         return self.status
 
     def wait(self, check=True):
@@ -98,6 +109,16 @@ class Child:
         assert self.poll() is not None, f"gave up waiting for process {self.pid} to end"
         assert not check or self.status == 0, f"status {self.status}: {self.output()}"
         return self
+
+    def sampled_time(self, rel, cpu_seconds=None):
+        """What samples of its CPU time, or of a part of that, should add up to.
+
+        CPU time leaves out what a hypervisor took while it ran, and task-clock includes that.
+        Short pauses are sampled and long ones are not. Without any, the two clocks agree.
+        """
+        cpu_seconds = cpu_seconds or self.cpu_seconds
+        stolen_seconds = max(self.clock_seconds - self.cpu_seconds, 0)
+        return Between(cpu_seconds * (1 - rel), (cpu_seconds + stolen_seconds) * (1 + rel))
 
     def output(self):
         """Its standard output and error so far."""
@@ -144,12 +165,13 @@ class Scope:
         assert not isinstance(answer, str), answer
         return answer
 
-    def start(self, *command, uid=None, groups=(), env=None, cwd=None, stdin=os.devnull):
-        """`env` adds to the environment, and `stdin` is a path."""
+    def start(self, *command, uid=None, groups=(), env=None, cwd=None, stdin=os.devnull,
+              clocked=False):
+        """`env` adds to the environment, `stdin` is a path, and `clocked` is for sampled_time()."""
         output = self.directory / f"output-{len(self.children)}"
         pid = self.ask(command=[os.fsdecode(word) if isinstance(word, bytes) else str(word)
                                 for word in command],
-                       output=str(output), stdin=str(stdin),
+                       output=str(output), stdin=str(stdin), clocked=clocked,
                        options={"env": {**os.environ, **(env or {})},
                                 "cwd": str(cwd or self.directory), **as_user(uid, groups)})
         self.children.append(Child(self, pid, output))

@@ -153,10 +153,10 @@ def test_reader_killed_while_loading(programs, needs_bpf, open_path):
 
         deaths.write_text("\n" * 1000)
         path = spinner(programs, "second")
-        child = daemon.scope.run(path, "spin", 5 * SPIN_MS)
+        child = daemon.scope.run(path, "spin", 5 * SPIN_MS, clocked=True)
         report = daemon.json("report", "-p", child.pid)
         assert report["lost"] == 0
-        assert report["samples"] == pytest.approx(child.cpu_seconds * 997, rel=0.2)
+        assert report["samples"] / 997 in child.sampled_time(rel=0.2)
         assert "reader" in problems(daemon)[str(path)]
 
         # The code was kept, so even these samples get their names once a reader lives.

@@ -133,10 +133,10 @@ def test_a_full_ring_cuts_stacks_first_and_counts_what_it_loses(start_daemon, sh
 
 def test_samples_that_the_kernel_skips_are_counted(start_daemon, programs):
     daemon = start_daemon(*clock(4999))
-    child = daemon.scope.run(programs.compile("map_calls.c"), 400)
+    child = daemon.scope.run(programs.compile("map_calls.c"), 400, clocked=True)
     status = balanced_status(daemon)
     assert status["losses"]["skipped"] > 0.05 * status["taken"]
-    assert status["taken"] == pytest.approx(child.cpu_seconds * 4999, rel=0.2)
+    assert status["taken"] / 4999 in child.sampled_time(rel=0.2)
 
 
 def test_what_is_skipped_in_a_task_out_of_scope_is_not_lost(start_daemon, programs, shapes):
@@ -156,11 +156,10 @@ def test_the_ticks_of_an_idle_cpu_are_not_lost_samples(start_daemon, programs):
         import time
         for _ in range(100):
             sum(range(50000))
-            time.sleep(0.005)""")
+            time.sleep(0.005)""", clocked=True)
     status = balanced_status(daemon)
     assert status["losses"]["skipped"] < 0.02 * status["taken"]
-    samples = daemon.json("report", "-p", child.pid)["samples"]
-    assert samples == pytest.approx(child.cpu_seconds * 4999, rel=0.25)
+    assert daemon.json("report", "-p", child.pid)["samples"] / 4999 in child.sampled_time(rel=0.25)
 
 
 def test_several_events_are_sampled_at_once(start_daemon, shapes):
@@ -187,7 +186,7 @@ def test_reloads_change_rates_and_events_without_losing_time(start_daemon, shape
         return f"[Daemon]\nEvent=cpu-clock{more}\nFreq={frequency}\n"
 
     daemon = start_daemon("--no-locks", config=settings(1999))
-    child = daemon.scope.start(shapes, "deep", 10**6)
+    child = daemon.scope.start(shapes, "deep", 10**6, clocked=True)
     for frequency, more in (4999, ",page-faults"), (2999, ""), (2999, ",context-switches"):
         child.wait_for_cpu(0.15)
         daemon.config.write_text(settings(frequency, more))
@@ -197,7 +196,7 @@ def test_reloads_change_rates_and_events_without_losing_time(start_daemon, shape
                  "the reload")
     child.stop()
     report = daemon.json("report", "-p", child.pid)
-    assert report["period"] / 1e9 == pytest.approx(child.cpu_seconds, rel=0.1)
+    assert report["period"] / 1e9 in child.sampled_time(rel=0.1)
     status = daemon.json("status")
     assert status["losses"]["ring_full"] == 0
     assert status["taken"] == status["samples"] + status["lost"]

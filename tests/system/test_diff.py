@@ -32,14 +32,15 @@ def phases(daemon, programs):
     fast = programs.compile("two_costs.c", "-O1", "-falign-functions=256")
     contend = programs.compile("contend.c")
     start = math.floor(time.time())
-    daemon.scope.run(slow, 16000, 12000, 20)
+    before = daemon.scope.run(slow, 16000, 12000, 20, clocked=True)
     middle = next_second()
-    daemon.scope.run(fast, 4000, 12000, 20)
+    after = daemon.scope.run(fast, 4000, 12000, 20, clocked=True)
     daemon.scope.run(contend, "mutex", 0.2)
     # The same work is the same rate only over the same time, however busy the machine is.
     length = max(middle - start, next_second() - middle)
     time.sleep(max(0, middle + length + 0.05 - time.time()))
     return SimpleNamespace(start=start, middle=middle, end=middle + length, slow=slow, fast=fast,
+                           before=before, after=after,
                            span=("--since", f"@{middle}", "--until", f"@{middle + length}"))
 
 
@@ -59,9 +60,10 @@ def test_rates_are_per_second_in_which_profd_ran(daemon, phases):
     entry = entry_of(diff, "untouched")
     assert diff["base"]["until"] == diff["since"] == phases.middle * SECOND
     assert diff["covered"] == (phases.end - phases.middle) * SECOND
-    assert entry["rate"] * diff["covered"] / SECOND == pytest.approx(0.24 * SECOND, rel=0.25)
-    assert entry["base_rate"] * diff["base"]["covered"] / SECOND == \
-        pytest.approx(0.24 * SECOND, rel=0.25)
+    assert entry["rate"] * diff["covered"] / SECOND**2 in \
+        phases.after.sampled_time(rel=0.25, cpu_seconds=0.24)
+    assert entry["base_rate"] * diff["base"]["covered"] / SECOND**2 in \
+        phases.before.sampled_time(rel=0.25, cpu_seconds=0.24)
 
 
 def test_the_text_marks_noise(daemon, phases):

@@ -94,7 +94,7 @@ def past(start_module_daemon, programs):
     bob = burn(daemon, programs, "bobs_secret", uid=BOB)
     report = daemon.json("report", "-p", alice.pid, "--children")
     annotation = daemon.json("annotate", "first_build")
-    unqueried = burn(daemon, programs, "last_moment", 0.3)
+    unqueried = burn(daemon, programs, "last_moment", 0.3, clocked=True)
     daemon.stop()
 
     program.unlink()
@@ -115,7 +115,7 @@ def test_sigterm_loses_nothing(past):
         return sorted(entries, key=lambda entry: (entry["comm"], entry["dso"], entry["symbol"]))
     assert by_name(report["entries"]) == by_name(past.report["entries"])
     last = past.daemon.json("report", "-p", past.unqueried.pid)
-    assert last["period"] / SECOND == pytest.approx(past.unqueried.cpu_seconds, rel=0.2)
+    assert last["period"] / SECOND in past.unqueried.sampled_time(rel=0.2)
 
 
 def test_disk_and_memory_join_and_the_gap_is_shown(past):
@@ -259,12 +259,12 @@ def test_a_full_disk_loses_no_samples(start_daemon, programs, open_path, needs_m
     filler = Path(f"/proc/{daemon.pid}/root{open_path}/filler")
     with pytest.raises(OSError, match="No space"):
         filler.write_bytes(bytes(17 << 20))
-    child = burn(daemon, programs, seconds=0.3)
+    child = burn(daemon, programs, seconds=0.3, clocked=True)
 
     keep_querying(daemon, lambda: not history(daemon)["writable"], "a write to fail")
     assert "No space left" in daemon.profctl("status").stdout
     report = daemon.json("report", "-p", child.pid)
-    assert report["period"] / SECOND == pytest.approx(child.cpu_seconds, rel=0.2)
+    assert report["period"] / SECOND in child.sampled_time(rel=0.2)
 
     filler.unlink()
     keep_querying(daemon, lambda: history(daemon)["writable"], "history to recover")

@@ -151,11 +151,12 @@ def test_memfd(daemon, programs):
 def test_500_short_processes(start_daemon, programs):
     daemon = start_daemon("-F", 199)
     child = daemon.scope.run(
-        "sh", "-c", f"yes 30 | head -500 | xargs -n1 -P2 {spinner(programs, 'brief')} spin")
+        "sh", "-c", f"yes 30 | head -500 | xargs -n1 -P2 {spinner(programs, 'brief')} spin",
+        clocked=True)
     report = daemon.json("report", "--tree", child.pid, "--comm", "spinner", "-s", "pid")
     assert len(report["entries"]) >= 490
     total = daemon.json("report", "--tree", child.pid)["samples"]
-    assert total == pytest.approx(child.cpu_seconds * 199, rel=0.1)
+    assert total / 199 in child.sampled_time(rel=0.1)
     stacks = stacks_through(daemon, child.pid, "brief")
     assert sum(samples for _, samples in stacks) >= 0.85 * report["samples"]
     assert {frames[0] for frames, _ in stacks} == {"_start"}

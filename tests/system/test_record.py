@@ -27,10 +27,10 @@ def slow_daemon(start_module_daemon):
                                "page-faults,major-faults,context-switches,task-clock")
 
 
-def record(daemon, *arguments, uid=None, check=True):
+def record(daemon, *arguments, **options):
     """Runs profctl inside the daemon's scope, so that its command is sampled."""
     return daemon.scope.run(daemon.programs.profctl, "--socket", daemon.socket, "--json", "record",
-                            *arguments, uid=uid, check=check)
+                            *arguments, **options)
 
 
 def perf_descriptors(daemon):
@@ -75,10 +75,11 @@ def test_an_event_that_is_not_collected_lists_those_that_are(slow_daemon):
 @pytest.mark.threaded
 def test_a_user_records_a_command_faster_without_skewing_history(slow_daemon, burn):
     before = perf_descriptors(slow_daemon)
-    child = record(slow_daemon, "-e", "cpu-clock", "-F", 2000, "--", burn, 1, uid=ALICE)
+    child = record(slow_daemon, "-e", "cpu-clock", "-F", 2000, "--", burn, 1, uid=ALICE,
+                   clocked=True)
     report = json.loads(child.output())
     assert report["entries"][0]["symbol"] == "burn"
-    assert report["samples"] == pytest.approx(2000, rel=0.15)
+    assert report["samples"] / 2000 in child.sampled_time(rel=0.15, cpu_seconds=1)
     always_on = slow_daemon.json("report", "--tree", child.pid, "--comm", "burn")
     assert 50 < always_on["samples"] < 200
     wait_for(lambda: perf_descriptors(slow_daemon) == before, "the session's events to close")

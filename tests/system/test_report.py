@@ -20,7 +20,7 @@ class Run:
 
     def __init__(self, daemon, program):
         self.daemon, self.program = daemon, program
-        self.child = daemon.scope.run(program, 2000)
+        self.child = daemon.scope.run(program, 2000, clocked=True)
 
     def text(self, command, *arguments, **options):
         return self.daemon.profctl(command, "-p", self.child.pid, *arguments, **options).stdout
@@ -54,7 +54,7 @@ def test_shares_and_sample_count_match_the_program(run):
     for name, share in SHARES.items():
         assert 100 * by_symbol(report)[name]["self_period"] / report["period"] == \
             pytest.approx(share, abs=4)
-    assert run.report()["samples"] == pytest.approx(run.child.cpu_seconds * RATE_HZ, rel=0.1)
+    assert run.report()["samples"] / RATE_HZ in run.child.sampled_time(rel=0.1)
 
 
 @pytest.mark.parametrize("keys", ["comm", "pid,tid", "dso", "sym", "srcline", "cpu,uid",
