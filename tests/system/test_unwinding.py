@@ -84,7 +84,8 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_awkward_stacks_are_whole(sampler, shapes, shape):
     child = sampler.scope.run(shapes, shape, 120, 118)
-    stacks = user_stacks(sampler, "--tree", child.pid)
+    # Until its exec, the child is the spawner, in a vfork of its own.
+    stacks = user_stacks(sampler, "--tree", child.pid, "--comm", shape)
     check_paths(stacks, *SHAPES[shape])
 
 

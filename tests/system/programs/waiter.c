@@ -144,10 +144,20 @@ static NOINLINE void run_pair(void *(*first)(void *), void *(*second)(void *)) {
         exit(1);
 }
 
+static void keep_to_one_cpu(void) {
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof(one), &one);
+}
+
 static void scene_locks(void) {
     pthread_mutexattr_t inheriting;
     pthread_t idler;
 
+    /* A waiter for the inheriting mutex would spin, not sleep, while its owner had another CPU. */
+    keep_to_one_cpu();
     pthread_mutexattr_init(&inheriting);
     pthread_mutexattr_setprotocol(&inheriting, PTHREAD_PRIO_INHERIT);
     pthread_mutex_init(&inheriting_mutex, &inheriting);
@@ -196,14 +206,6 @@ static NOINLINE void *crowd_cpu(void *unused) {
     while ((unsigned long)(used.tv_sec * 1000 + used.tv_nsec / 1000000) < rounds * HOLD_MS);
     tally->queued_ns = queued_ns();
     return NULL;
-}
-
-static void keep_to_one_cpu(void) {
-    cpu_set_t one;
-
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    sched_setaffinity(0, sizeof(one), &one);
 }
 
 static void scene_crowd(void) {
