@@ -165,7 +165,7 @@ static __always_inline void account_lock_wait(void *ctx, struct wait_cpu *cpu,
     totals->classes[class].wait_ns += wait_ns;
     load_add(&cpu->loads[class], now_ns, wait_ns);
     if (!budget_charge(&cpu->lock_budget, now_ns) || !ring_has_room())
-        scale = load_draw(&cpu->loads[class], wait_ns);
+        scale = load_draw(&cpu->loads[class], wait_ns, false);
     if (!scale)
         return;
 

@@ -98,7 +98,7 @@ static __always_inline void end_sleep(struct task_struct *task, struct sleep *sl
     totals->classes[class].wait_ns += now_ns - start_ns;
     load_add(&cpu->loads[class], now_ns, now_ns - start_ns);
     if (sleep->flags & WAIT_BORROWED)
-        scale = load_draw(&cpu->loads[class], now_ns - start_ns);
+        scale = load_draw(&cpu->loads[class], now_ns - start_ns, class == WAIT_CLASS_FUTEX);
     if (!scale)
         return;
 
@@ -162,7 +162,8 @@ static __always_inline void begin_sleep(void *ctx, struct task_struct *task, __u
     if (waiter->sleep.start_ns)
         recover_sleep();
     now_ns = bpf_ktime_get_ns();
-    if (budget_charge(futex ? &cpu->futex_budget : &cpu->sleep_budget, now_ns) && ring_has_room()) {
+    if (budget_charge(futex ? &cpu->futex_budget : &cpu->sleep_budget, now_ns) &&
+        ring_takes_own_stack()) {
         waiter->sleep.stack_id = send_sleep_stack(ctx, cpu);
     } else {
         flags |= WAIT_BORROWED;

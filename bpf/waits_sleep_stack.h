@@ -15,6 +15,8 @@
 #define FINGERPRINT_WORDS 32
 /* So that a site that two callers share is not the first one's for ever. */
 #define SITE_REFRESH_NS (SECOND_NS / 200)
+/* In a site's fingerprint: its stack went into a crowded ring, and may lack its callers. */
+#define SITE_CUT 1ULL
 
 static __always_inline __u64 fingerprint_add(__u64 fingerprint, __u64 value) {
     return (fingerprint ^ fingerprint >> 29 ^ value) * 0x9e3779b97f4a7c15;
@@ -47,6 +49,16 @@ static __always_inline __u64 site_fingerprint(struct task_struct *task, __u32 st
     return fingerprint;
 }
 
+/*
+ * Whether a sleep may have a stack of its own. Copied stacks fill the ring fast, and then sites
+ * must be taken while there is still room for their bytes.
+ */
+static __always_inline bool ring_takes_own_stack(void) {
+    const struct capture *last = array_at(&captures, SLEEP_CONTEXT);
+
+    return last && last->record.flags & STACK_COPIED ? ring_is_below(5) : ring_has_room();
+}
+
 /* Sends the current stack, and returns its id or 0. */
 static __always_inline __u64 send_sleep_stack(void *ctx, struct wait_cpu *cpu) {
     struct wait_sleep_payload *payload = capture_payload(SLEEP_CONTEXT);
@@ -76,9 +88,16 @@ __noinline int forget_stack(__u64 stack_id) {
 static __always_inline __u64 site_find(const struct waiter *waiter, __u64 fingerprint) {
     __u64 position = 0;
 
-    while (position < SLEEP_SITES && waiter->sites[position].fingerprint != fingerprint)
+    while (position < SLEEP_SITES && (waiter->sites[position].fingerprint ^ fingerprint) > SITE_CUT)
         position++;
     return position;
+}
+
+/* Turns at a refresh go to the busy sites, so a rare one that was cut must not wait for one. */
+static __always_inline bool site_is_due(const struct wait_cpu *cpu, const struct sleep_site *site,
+                                        __u64 now_ns) {
+    return (site->fingerprint & SITE_CUT || now_ns - cpu->refreshed_ns >= SITE_REFRESH_NS) &&
+           !ring_is_crowded();
 }
 
 static __always_inline __u64 borrow_stack(void *ctx, struct wait_cpu *cpu, struct waiter *waiter,
@@ -93,12 +112,13 @@ static __always_inline __u64 borrow_stack(void *ctx, struct wait_cpu *cpu, struc
             return 0;
         }
         position = waiter->sleep.next_site++;
-    } else if (now_ns - cpu->refreshed_ns < SITE_REFRESH_NS) {
+    } else if (!site_is_due(cpu, &waiter->sites[position], now_ns)) {
         return waiter->sites[position].stack_id;
     }
     OPAQUE(position);
     site = &waiter->sites[position % SLEEP_SITES];
     cpu->refreshed_ns = now_ns;
+    fingerprint = (fingerprint & ~SITE_CUT) | (ring_is_crowded() ? SITE_CUT : 0);
     id = send_sleep_stack(ctx, cpu);
     if (id) {
         forget_stack(site->stack_id);

@@ -22,6 +22,8 @@
 #define RECORDS_PER_LOAD 128
 /* Past this load a lock is never idle, and records are made with it held: half as many, then. */
 #define HOT_LOAD 16384
+/* A futex wait's record has no stack of its own, and delays no lock's holder. */
+#define FUTEX_RECORDS_PER_LOAD 512
 #define SCALE_MAX 65536
 
 /* Task, soft interrupt, hard interrupt, NMI; and in each, an rwlock waits for its own spinlock. */
@@ -151,12 +153,21 @@ static __always_inline bool budget_charge(__u64 *paid_ns, __u64 now_ns) {
     return owed_ns <= SECOND_NS;
 }
 
-/* A burst that the worker cannot keep up with must leave the end of the ring to samples. */
-static __always_inline bool ring_has_room(void) {
+static __always_inline bool ring_is_below(__u32 eighths) {
     void *ring = ring_here();
 
     return ring && bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) <
-                       bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * 7;
+                       bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * eighths;
+}
+
+/* A burst that the worker cannot keep up with must leave the end of the ring to samples. */
+static __always_inline bool ring_has_room(void) {
+    return ring_is_below(7);
+}
+
+/* The worker is behind, and copied stacks are cut: see capture_copy_size(). */
+static __always_inline bool ring_is_crowded(void) {
+    return !ring_is_below(4);
 }
 
 static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64 wait_ns) {
@@ -173,10 +184,13 @@ static __always_inline void load_add(struct wait_load *load, __u64 now_ns, __u64
 }
 
 /* A wait's chance is in proportion to its length plus the mean, and certain from one half on. */
-static __always_inline void load_refresh(struct wait_load *load) {
+static __always_inline void load_refresh(struct wait_load *load, bool futex) {
+    __u64 records = futex && !ring_is_crowded() ? FUTEX_RECORDS_PER_LOAD
+                                                : RECORDS_PER_LOAD >> (load->count > HOT_LOAD);
+
     load->stale_count = load->count + load->count / 8 + 1;
     load->mean_ns = load->wait_ns / load->count + 1;
-    load->certain_ns = load->wait_ns / (RECORDS_PER_LOAD >> (load->count > HOT_LOAD)) + 1;
+    load->certain_ns = load->wait_ns / records + 1;
     load->chance_per_ns = (1ULL << 47) / load->certain_ns;
 }
 
@@ -185,12 +199,12 @@ static __always_inline void load_refresh(struct wait_load *load) {
  * waits' chances are laid end to end, and one point is picked in each whole unit. That varies less
  * than a coin for each wait and, unlike taking every nth, cannot fall into step with a workload.
  */
-static __always_inline __u32 load_draw(struct wait_load *load, __u64 wait_ns) {
+static __always_inline __u32 load_draw(struct wait_load *load, __u64 wait_ns, bool futex) {
     __u64 chance, end;
     __u32 hits;
 
     if (load->count >= load->stale_count)
-        load_refresh(load);
+        load_refresh(load, futex);
     if (load->mean_ns + wait_ns >= load->certain_ns) {
         load->stale_count = 0;
         return 1;

@@ -1,6 +1,7 @@
 """Futex waits and off-CPU time, judged by the waiting threads' own clocks."""
 
 import json
+import signal
 import subprocess
 
 import pytest
@@ -122,3 +123,16 @@ def test_past_the_budget_rare_long_waits_keep_their_caller(start_daemon, program
         assert entries[function]["contended"] == pytest.approx(truth[function]["sleeps"], rel=0.1)
     assert entries["wait_long"]["wait_total"] == pytest.approx(truth["wait_long"]["elapsed_ns"],
                                                                rel=0.1)
+
+
+def test_a_rare_wait_regains_the_caller_that_a_full_ring_cost_it(start_daemon, programs):
+    daemon, waiter = start_daemon(), programs.compile("waiter.c")
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        child = daemon.scope.start(waiter, "turns", 200_000)
+        child.wait_for_cpu(0.04)
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
+    truth = json.loads(child.wait().output())
+    entries = by_caller(daemon, truth, "-Y", "futex")
+    assert entries["wait_long"]["contended"] > truth["wait_long"]["sleeps"] / 2
