@@ -289,3 +289,8 @@ bool event_name_resembles(const char *wanted, const char *name) {
 bool event_name_is_clock(const char *name) {
     return event_name_resembles("cpu-clock", name) || event_name_resembles("task-clock", name);
 }
+
+bool event_name_measures_cpu_time(const char *name) {
+    return event_name_is_clock(name) ||
+           (event_name_resembles("cycles", name) && !strstr(name, "period="));
+}

@@ -57,6 +57,9 @@ void selection_release(struct selection *selection);
 
 void selection_totals_add(struct selection_totals *totals, const struct table *table,
                           const struct table_row *row);
+/* Whether the samples of an event that is no wait stand for CPU time, or are only a count. */
+bool selection_measures_cpu_time(const struct selection *selection,
+                                 const struct selection_totals *totals);
 
 /*
  * Adds what every result states: event, unit ("nanoseconds" or "count"), precise, since, until,

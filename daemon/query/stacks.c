@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "common/text.h"
-#include "daemon/pmu/event.h"
 #include "daemon/query/keys.h"
 #include "daemon/query/lock_class.h"
 #include "daemon/query/packed.h"
@@ -308,13 +307,7 @@ static const char *kind_of(const struct builder *builder) {
         return "lock";
     if (event_kind_is_wait(selection->event_kind))
         return "wait";
-    if (builder->totals.cpu_ns || selection->event_flags & EVENT_NANOSECONDS)
-        return "cpu";
-    /* An empty profile has no time to go by, and must be of the same kind as its neighbours. */
-    if (!builder->totals.samples && event_name_resembles("cycles", selection->event) &&
-        !strstr(selection->event, "period="))
-        return "cpu";
-    return "count";
+    return selection_measures_cpu_time(selection, &builder->totals) ? "cpu" : "count";
 }
 
 static int describe_stacks(const struct builder *builder, json_object *reply) {

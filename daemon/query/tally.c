@@ -84,7 +84,7 @@ void tally_append_identity(const struct tally *tally, uint64_t class, struct buf
 const char *tally_measure(const struct tally *tally) {
     if (event_kind_is_wait(tally->selection.event_kind))
         return MEASURE_WAIT_TIME;
-    if (tally->totals.cpu_ns || (tally->selection.event_flags & EVENT_NANOSECONDS))
+    if (selection_measures_cpu_time(&tally->selection, &tally->totals))
         return MEASURE_CPU_TIME;
     return MEASURE_EVENTS;
 }

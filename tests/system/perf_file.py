@@ -73,12 +73,12 @@ class Elf:
 
 class Event:
     def __init__(self, name="cycles", kind=0, config=0, fields=CALLCHAIN, branches=0,
-                 read_format=0, attr_size=128):
+                 read_format=0, attr_size=128, by_frequency=False):
         self.name, self.fields, self.id = name, fields, None
         sample_type = fields | IDENTIFIER | IP | TID | TIME | CPU | PERIOD
-        sample_id_all = 1 << 18
+        sample_id_all, freq = 1 << 18, by_frequency << 10
         self.attr = struct.pack("<IIQQQQQ24xQ", kind, attr_size, config, 1000, sample_type,
-                                read_format, sample_id_all, branches).ljust(128, b"\0")
+                                read_format, sample_id_all | freq, branches).ljust(128, b"\0")
         self.attr = self.attr.ljust(attr_size, b"\xee")
 
 

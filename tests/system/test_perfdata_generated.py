@@ -140,6 +140,15 @@ def test_the_recorded_clock_places_samples(ask, elf):
                f"@{wall + 17}")["samples"] == 12
 
 
+@pytest.mark.parametrize("event, measure", [
+    (Event(by_frequency=True), "cpu_time"), (Event("page-faults", kind=1, config=2), "events")])
+def test_an_empty_timeline_has_the_measure_of_a_full_one(ask, elf, event, measure):
+    file = simple(elf, event)
+    empty, full = ask(file, "timeline", "-p", PID + 1), ask(file, "timeline")
+    assert (empty["samples"], full["samples"]) == (0, 100)
+    assert empty["measure"] == full["measure"] == measure
+
+
 def test_labels(ask, elf):
     file = PerfFile()
     file.run(elf)
