@@ -19,6 +19,9 @@ struct metric {
 static const struct metric daemon_metrics[] = {
     {"profd_samples_total", "Samples collected.", .member = "samples"},
     {"profd_lost_samples_total", "Samples that were due but not collected.", .member = "lost"},
+    {"profd_skipped_in_doubt_samples_total",
+     "Samples that the kernel skipped in tasks that may be out of scope.",
+     .member = "skipped_in_doubt"},
     {"profd_lock_contentions_total", "Waits for a lock.", "contended", "locks", "type"},
     {"profd_lock_wait_seconds_total", "Time spent waiting for locks.",
      "wait_total", "locks", "type"},

@@ -82,6 +82,8 @@ static int counters(struct query *query, json_object *reply) {
                          "machine-wide totals are for root and profd's access group");
     query_drain(query);
     ledger_totals(services->ledger, reply);
+    json_set_u64(reply, "skipped_in_doubt",
+                 services->live ? live_skipped_in_doubt(services->live) : 0);
     add_own_cost(services, reply);
     history = history_status(services->history, true);
     json_set_u64(reply, "disk_bytes", json_get_u64(history, "disk_bytes"));

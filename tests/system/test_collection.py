@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from exporters import Exporter
 from harness import ALICE, Daemon, Scope, wait_for
 
 pytestmark = pytest.mark.usefixtures("needs_bpf")
@@ -148,6 +149,9 @@ def test_what_is_skipped_in_a_task_out_of_scope_is_not_lost(start_daemon, progra
     status = balanced_status(daemon)
     assert status["skipped_in_doubt"] > 10 * status["losses"]["skipped"]
     assert "in tasks that may be out of scope" in daemon.profctl("status").stdout
+    with Exporter(programs, daemon.socket) as exporter:
+        exported = exporter.metrics()["profd_skipped_in_doubt_samples_total"]
+    assert status["skipped_in_doubt"] <= exported <= daemon.call("Status")["skipped_in_doubt"]
 
 
 def test_the_ticks_of_an_idle_cpu_are_not_lost_samples(start_daemon, programs):

@@ -60,6 +60,8 @@ void live_tick(struct live *live);
  * is off and why); and if `sees_all`, "samples", "taken", "lost", "unwind" and the like.
  */
 void live_status(struct live *live, bool sees_all, json_object *status);
+/* Samples that the kernel skipped in tasks that may be out of scope, since the start. */
+uint64_t live_skipped_in_doubt(struct live *live);
 /* The name of the first sampled event, as a new string. */
 char *live_default_event(struct live *live);
 

@@ -119,6 +119,10 @@ void live_status(struct live *live, bool sees_all, json_object *status) {
         describe_totals(live, &sum, status);
 }
 
+uint64_t live_skipped_in_doubt(struct live *live) {
+    return programs_totals(&live->collection.programs).skipped_in_doubt;
+}
+
 char *live_default_event(struct live *live) {
     LOCK_SCOPE(&live->mutex);
     VECTOR_FOREACH (event, &live->collection.sampling.open)
