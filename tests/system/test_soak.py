@@ -52,10 +52,14 @@ def footprint(daemon):
             "descriptors": len(os.listdir(f"/proc/{daemon.pid}/fd"))}
 
 
-def summary(footprints):
-    """Medians, and the least heap, which holds the fewest queries."""
+def in_quarters(series):
+    return [series[len(series) * i // 4:len(series) * (i + 1) // 4] for i in range(4)]
+
+
+def summary(footprints, allocated):
+    """Medians, and the tenth percentile of what was allocated, which holds few queries."""
     medians = {key: statistics.median(point[key] for point in footprints) for key in footprints[0]}
-    return {**medians, "least_heap_kib": min(point["heap_kib"] for point in footprints)}
+    return {**medians, "allocated_kib": sorted(allocated)[len(allocated) // 10] // 1024}
 
 
 @contextlib.contextmanager
@@ -85,9 +89,12 @@ def storms(daemon, programs):
 
 
 @pytest.mark.unsanitized
-def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
+def test_memory_levels_off_and_the_books_balance(start_daemon, programs, tmp_path):
     started_ns = time.time_ns()
-    daemon = start_daemon()
+    heap_log = tmp_path / "heap"
+    daemon = start_daemon(env={
+        "LD_PRELOAD": str(programs.compile("heap_watch.c", "-shared", "-fPIC")),
+        "HEAP_WATCH": str(heap_log)})
     idle = footprint(daemon)
     series = []
     with storms(daemon, programs) as outcomes:
@@ -99,6 +106,7 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
                 daemon.process.send_signal(signal.SIGHUP)
             time.sleep(1)
             series.append(footprint(daemon))
+        allocated = [int(line) for line in heap_log.read_text().split("\n")[:-1]]
 
     def balanced():
         status = daemon.call("Status")
@@ -106,8 +114,7 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs):
 
     status = wait_for(balanced, "taken = stored + lost", interval=0.5)
     report = daemon.call("Report", since=started_ns, sort=["uid"], event="cpu-clock")
-    quarters = [summary(series[start:start + SECONDS // 4])
-                for start in range(0, SECONDS // 4 * 4, SECONDS // 4)]
+    quarters = list(map(summary, in_quarters(series), in_quarters(allocated)))
     print(json.dumps({"quarters": quarters, "outcomes": outcomes, "taken": status["taken"],
                       "stored": report["samples"], "losses": status["losses"],
                       "unwind": status["unwind"],
