@@ -38,8 +38,9 @@ int main(int argc, char **argv) {
     while (clock() / (CLOCKS_PER_SEC / 1000) < budget_ms) {
         for (int i = 0; i < (naps ? 20 : 1000); i++)
             syscall(SYS_bpf, BPF_MAP_LOOKUP_ELEM, &attr, sizeof(attr));
+        /* Of even length, they would fall into step with a sampling clock. */
         if (naps)
-            usleep(500);
+            usleep(300 + random() % 400);
     }
     return 0;
 }
