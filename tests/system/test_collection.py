@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -164,6 +165,32 @@ def test_the_ticks_of_an_idle_cpu_are_not_lost_samples(start_daemon, programs):
     status = balanced_status(daemon)
     assert status["losses"]["skipped"] < 0.02 * status["taken"]
     assert daemon.json("report", "-p", child.pid)["samples"] / 4999 in child.sampled_time(rel=0.25)
+
+
+def test_the_cpus_clocks_do_not_tick_in_step(programs):
+    if len(os.sched_getaffinity(0)) < 2 or not os.path.exists("/proc/timer_list"):
+        pytest.skip("needs two CPUs and /proc/timer_list")
+
+    def timers():
+        return dict(re.findall(r"<(\w+)>, perf_swevent_hrtimer.*\n # expires at (\d+)",
+                               Path("/proc/timer_list").read_text()))
+
+    def spread():
+        """How much of a period the ticks take up. A timer that is firing is not listed."""
+        period_ns, others = 10**9 // 99, timers()
+        with Daemon(programs, *clock(99)) as daemon:
+            cpus = daemon.call("Status")["events"][0]["cpus"]
+
+            def our_phases():
+                phases = [int(ns) % period_ns for timer, ns in timers().items()
+                          if timer not in others]
+                return len(phases) == cpus and sorted(phases)
+            phases = wait_for(our_phases, "a timer on each CPU")
+        gaps = [(b - a) % period_ns for a, b in zip(phases, phases[1:] + phases[:1])]
+        return 1 - max(gaps) / period_ns
+
+    # A busy machine can start a CPU late, and so in step after all.
+    assert any(spread() > 0.3 for _ in range(8))
 
 
 def test_several_events_are_sampled_at_once(start_daemon, shapes):

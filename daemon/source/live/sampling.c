@@ -10,6 +10,7 @@
 #define RATE_LIMIT_PATH "/proc/sys/kernel/perf_event_max_sample_rate"
 /* Clocks tick no faster than this, whatever the limit. */
 #define RATE_CEILING_HZ 100000
+#define STAGGER_MAX_NS (10 * NS_PER_MS)
 
 /* Half of the slots are kept for the always-on events, whose old and new sets meet at a reload. */
 #define EVENTS_MAX (SAMPLER_SLOTS / 4)
@@ -172,12 +173,38 @@ int sampling_prepare(struct sampling *sampling, const struct live_session_reques
     return prepare_list(change, "cpu-clock", request, pmus, error);
 }
 
+/*
+ * How long after one CPU's new clocks the next one's start, so that their ticks spread over a
+ * period. A tick that always came just after another CPU's would keep finding the worker that this
+ * one woke.
+ */
+static uint64_t stagger_ns(const struct sampling_change *change) {
+    uint64_t step_ns = 0;
+
+    VECTOR_FOREACH (event, &change->events) {
+        uint64_t period_ns = NS_PER_SECOND / (sampled_event_rate_hz(*event) ?: 1);
+        unsigned cpus = sampled_event_cpu_count(*event) ?: 1;
+
+        if ((*event)->description.flags & EVENT_NANOSECONDS &&
+            !holds(&change->sampling->open, *event))
+            step_ns = MIN(step_ns ?: STAGGER_MAX_NS / cpus, period_ns / cpus);
+    }
+    return step_ns;
+}
+
 /* CPU by CPU, so that none goes unsampled, or is sampled twice, for more than a moment. */
 void sampling_commit(struct sampling_change *change) {
     struct sampling *sampling = change->sampling;
+    uint64_t step_ns = stagger_ns(change), due_ns = clock_now_ns(CLOCK_MONOTONIC);
     size_t kept = 0;
 
     for (unsigned cpu = 0; cpu < sampling->programs->cpu_count; cpu++) {
+        if (step_ns && cpu_set_has(&sampling->cpus, cpu)) {
+            struct timespec due = timespec_from_ns(due_ns);
+
+            clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+            due_ns += step_ns;
+        }
         VECTOR_FOREACH (event, &change->events)
             sampled_event_enable(*event, cpu);
         VECTOR_FOREACH (event, &sampling->open)
