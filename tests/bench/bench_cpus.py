@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import SOURCE
+from harness import SOURCE, wait_for
 from meters import MB, show
 
 FEW, MANY = 4, 8
@@ -28,6 +28,9 @@ def memory_with(cpus, programs):
             busy = [guest.spawn([shapes, "deep", 10**7, 20]) for _ in range(cpus)]
             time.sleep(SECONDS)
             assert daemon.json("status")["workers"] == cpus
+            # A reader comes with a file, not with a CPU, and a slow guest may still have one.
+            children = ["sh", "-c", f"cat /proc/{daemon.pid}/task/*/children; true"]
+            wait_for(lambda: not guest.run(children).stdout, "the readers to exit", interval=1)
             guest.run(["kill", "-STOP", daemon.pid, *(process.pid for process in busy)])
             return json.loads(guest.run([sys.executable, "-I", "-c", METER, daemon.pid]).stdout)
         finally:
