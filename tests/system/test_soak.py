@@ -125,6 +125,9 @@ def test_memory_levels_off_and_the_books_balance(start_daemon, programs, tmp_pat
     assert "reloaded the configuration" in daemon.log() and "reload failed" in daemon.log()
     # Up to 16 queries hold memory at any moment, so the level is a noisy one.
     assert quarters[3]["heap_kib"] < max(quarters[1]["heap_kib"], quarters[2]["heap_kib"]) * 1.5
+    # A single minute is still the ramp to that level.
+    if SECONDS >= 600:
+        assert quarters[3]["allocated_kib"] < quarters[1]["allocated_kib"] * 1.15
     wait_for(lambda: daemon.call("Status")["unwind"]["processes"] <= 1,
              "BPF to let go of the processes that have ended", interval=0.5)
     daemon.config.write_text("")
