@@ -1,5 +1,6 @@
 """Runs the real profd, profctl and workloads. profd is always scoped to a process of ours."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -254,6 +255,14 @@ class Daemon:
         process, self.process = self.process, None
         process.kill()
         process.wait()
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def profctl(self, *arguments, **options):
         """See Programs.run_profctl: uid=, groups=, check=False, text=False, ..."""

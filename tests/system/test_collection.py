@@ -118,15 +118,12 @@ def test_the_books_balance_at_20_khz_during_queries(start_daemon, shapes):
 
 def test_a_full_ring_cuts_stacks_first_and_counts_what_it_loses(start_daemon, shapes):
     daemon = start_daemon("-e", "page-faults/period=1/", "--no-locks")
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with daemon.paused():
         faults = int(daemon.scope.run("/usr/bin/python3", "-c", """if True:
             import mmap, resource
             for _ in range(1500):
                 mmap.mmap(-1, 1 << 19).write(bytes(1 << 19))
             print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)""").output())
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
     status = balanced_status(daemon)
     assert status["losses"]["ring_full"] > 0
     assert status["taken"] == pytest.approx(faults, rel=0.02)

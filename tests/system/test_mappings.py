@@ -1,6 +1,5 @@
 """Samples get the names of the file that was really mapped when they were taken."""
 
-import contextlib
 import os
 import re
 import shutil
@@ -14,15 +13,6 @@ from harness import ALICE, BOB, PROGRAMS, wait_for
 from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, copy_of, forked_pid,
                       in_mount_namespace, library, problems, resume, spinner, stacks_through,
                       symbols_of, tool, wait_until_stopped)
-
-
-@contextlib.contextmanager
-def paused(daemon):
-    os.kill(daemon.pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(daemon.pid, signal.SIGCONT)
 
 
 def assert_matches_nm(daemon, pid, path, name):
@@ -79,7 +69,7 @@ def test_binary_rewritten_in_place_between_runs(daemon, programs, open_path):
 @pytest.mark.parametrize("how", ["rewritten", "recreated"])
 def test_successor_never_lends_its_names(daemon, programs, open_path, how):
     path = copy_of(programs, "first", open_path)
-    with paused(daemon):
+    with daemon.paused():
         child = daemon.scope.run(path, "spin", SPIN_MS // 2)
         if how == "recreated":
             path.unlink()
@@ -127,7 +117,7 @@ def test_brief_visitor_to_a_container(daemon, programs, open_path):
         exec merged/resident spin {SPIN_MS} stop"""))
     wait_until_stopped(resident.pid)
     assert symbols_of(daemon, resident.pid)["first"] >= ENOUGH
-    with paused(daemon):
+    with daemon.paused():
         visitor = daemon.scope.run("nsenter", "--mount", "--target", resident.pid,
                                    open_path / "merged/visitor", "spin", SPIN_MS // 2)
     assert symbols_of(daemon, visitor.pid)["second"] >= ENOUGH // 2
@@ -245,7 +235,7 @@ def test_libraries_in_turn_at_one_address(daemon, programs):
 
 def test_path_becomes_a_fifo(daemon, programs, open_path):
     path = copy_of(programs, "first", open_path)
-    with paused(daemon):
+    with daemon.paused():
         child = daemon.scope.run(path, "spin", SPIN_MS // 2)
         path.unlink()
         os.mkfifo(path)

@@ -1,7 +1,6 @@
 """Futex waits and off-CPU time, judged by the waiting threads' own clocks."""
 
 import json
-import signal
 import subprocess
 
 import pytest
@@ -127,12 +126,9 @@ def test_past_the_budget_rare_long_waits_keep_their_caller(start_daemon, program
 
 def test_a_rare_wait_regains_the_caller_that_a_full_ring_cost_it(start_daemon, programs):
     daemon, waiter = start_daemon(), programs.compile("waiter.c")
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with daemon.paused():
         child = daemon.scope.start(waiter, "turns", 200_000)
         child.wait_for_cpu(0.04)
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
     truth = json.loads(child.wait().output())
     entries = by_caller(daemon, truth, "-Y", "futex")
     assert entries["wait_long"]["contended"] > truth["wait_long"]["sleeps"] / 2
