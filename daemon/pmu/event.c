@@ -290,7 +290,6 @@ bool event_name_is_clock(const char *name) {
     return event_name_resembles("cpu-clock", name) || event_name_resembles("task-clock", name);
 }
 
-bool event_name_measures_cpu_time(const char *name) {
-    return event_name_is_clock(name) ||
-           (event_name_resembles("cycles", name) && !strstr(name, "period="));
+bool event_name_estimates_time(const char *name) {
+    return event_name_resembles("cycles", name) && !strstr(name, "period=");
 }

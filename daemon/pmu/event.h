@@ -44,8 +44,8 @@ void event_list_release(struct event_list *list);
 bool event_name_resembles(const char *wanted, const char *name);
 /* Whether the event's periods are nanoseconds, as far as its name tells. */
 bool event_name_is_clock(const char *name);
-/* Whether each of its samples stands for some CPU time, as far as its name tells. */
-bool event_name_measures_cpu_time(const char *name);
+/* Whether it is no clock, yet its samples estimate CPU time, as far as its name tells. */
+bool event_name_estimates_time(const char *name);
 
 static inline bool event_part_runs_on(const struct event_part *part, unsigned cpu) {
     return cpu_set_is_empty(&part->cpus) || cpu_set_has(&part->cpus, cpu);

@@ -367,7 +367,7 @@ bool selection_measures_cpu_time(const struct selection *selection,
                                  const struct selection_totals *totals) {
     /* An empty result has no time to go by, and must be of the same kind as its neighbours. */
     return totals->cpu_ns || (selection->event_flags & EVENT_NANOSECONDS) ||
-           (!totals->samples && event_name_measures_cpu_time(selection->event));
+           (!totals->samples && event_name_estimates_time(selection->event));
 }
 
 void selection_describe_span(const struct selection *selection, json_object *reply) {
