@@ -49,6 +49,7 @@ __noinline int runtime_begin(__u32 context, __u32 pid, __u64 image_id) {
         return RUNTIME_NONE;
     instance = &tables->instances[id % RUNTIME_INSTANCES];
     runtime->stack = (struct runtime_stack){.instance = id, .kind = instance->kind};
+    runtime->new_depth = RUNTIME_DEPTH_MAX;
     if (instance->kind == RUNTIME_HOTSPOT)
         hotspot_begin(&runtime->hotspot);
     else if (instance->kind == RUNTIME_V8)
@@ -96,8 +97,6 @@ static __always_inline bool runtime_end(__u32 context, const struct walk *walk) 
         python_capture(context, runtime, walk);
     else if (walk->runtime == RUNTIME_V8 && walk->end == WALK_HANDED_OVER)
         v8_follow(context);
-    runtime_mark_unseen(runtime, walk->runtime == RUNTIME_PYTHON && runtime->stack.depth
-                                     ? runtime->python.new_depth
-                                     : runtime->stack.depth);
+    runtime_mark_unseen(runtime);
     return runtime->stack.depth || runtime->stack.lock;
 }

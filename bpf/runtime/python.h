@@ -121,144 +121,127 @@ static __always_inline __u64 python_keep_bytes(__u64 word, __s64 size) {
 }
 
 /*
- * Sets `hash` to that of a string or of bytes. Returns 0 or a negative errno. A read costs far more
- * than its bytes, so the first takes the header and, with luck, all of the contents.
+ * Returns the hash of a string or of bytes, or 0. A read costs far more than its bytes, so the
+ * first takes the header and, with luck, all of the contents.
  */
-__noinline int python_hash(struct python_walk *walk, const struct python_layout *layout,
-                           __u64 object, __u32 is_string) {
+__noinline __u64 python_hash(struct python_walk *walk, const struct python_layout *layout,
+                             __u64 object, __u32 is_string) {
+    __u64 start, size, at, hash;
     const struct python_header *header;
-    struct python_span span;
-    __u64 start, size, at;
-    bool has_contents;
+    struct python_span span, tail;
+
+    if (!walk || !layout)
+        return 0;
+    header = (const void *)walk->object;
+    start = object + layout->object_size;
+    size = walk->object_bytes <= PYTHON_SHORT_BYTES ? PYTHON_SHORT_BYTES : sizeof(walk->object);
+    if (bpf_probe_read_user(walk->object, size, (const void *)start) &&
+        bpf_probe_read_user(walk->object, size = sizeof(*header), (const void *)start))
+        return 0;
+    span = is_string ? python_string_span(layout, object, header)
+                     : python_bytes_span(layout, object, header);
+    tail = python_tail(span);
+    at = tail.address - start;
+    walk->object_bytes = at + tail.size;
+    if (at + tail.size > size) {
+        at = 0;
+        if (bpf_probe_read_user(walk->object, tail.size % sizeof(walk->object),
+                                (const void *)tail.address))
+            return 0;
+    }
+    hash = stamp_add(0, span.size);
+    /* The verifier has much less to do if the loop's end does not depend on the size. */
+    for (__u64 i = 0; i < PYTHON_TAIL_BYTES; i += 8) {
+        __u64 word = walk->object[(at + i) % sizeof(walk->object) / 8];
+
+        hash = stamp_add(hash, python_keep_bytes(word, tail.size - i));
+    }
+    return hash | 1;
+}
+
+static __always_inline int python_read_code(struct python_walk *walk,
+                                            const struct python_layout *layout, __u64 code) {
+    __u64 last = (layout->code_copies ?: layout->code_lines) & 0xf8;
+
+    return bpf_probe_read_user(walk->code, last + 8, (const void *)code);
+}
+
+/* Returns the stamp of the code object in `code`, or a negative errno. */
+__noinline __s64 python_stamp_code(struct python_walk *walk, const struct python_layout *layout) {
+    __u64 name, file, lines;
 
     if (!walk || !layout)
         return -ENOENT;
-    header = (const void *)walk->object;
-    start = object + layout->object_size;
-    has_contents = !bpf_probe_read_user(walk->object, sizeof(walk->object), (const void *)start);
-    if (!has_contents && bpf_probe_read_user(walk->object, sizeof(*header), (const void *)start))
+    name = python_hash(walk, layout, python_word(walk->code, layout->code_name), true);
+    lines = python_hash(walk, layout, python_word(walk->code, layout->code_lines), false);
+    file = python_hash(walk, layout, python_word(walk->code, layout->code_file), true);
+    if (!(name & file & lines & 1))
         return -EFAULT;
-    span = is_string ? python_string_span(layout, object, header)
-                     : python_bytes_span(layout, object, header);
-    size = span.size;
-    OPAQUE(size);
-    if (size > PYTHON_TAIL_BYTES)
-        size = PYTHON_TAIL_BYTES;
-    at = (span.address - start) / 8;
-    OPAQUE(at);
-    if (!has_contents || span.size > PYTHON_TAIL_BYTES || at > PYTHON_HEADER_WORDS) {
-        at = 0;
-        if (bpf_probe_read_user(walk->object, size,
-                                (const void *)(span.address + span.size - size)))
-            return -EFAULT;
-    }
-    for (int i = 0; i < PYTHON_TAIL_BYTES / 8; i++)
-        walk->tail[i] = python_keep_bytes((walk->object + at)[i], size - 8 * i);
-    walk->hash = python_hash_tail(span.size, walk->tail);
-    return 0;
+    return python_stamp(python_int(walk->code, layout->code_first_line), name, file, lines);
 }
 
-/* Sets `hash` to the stamp of the code object in `code`. Returns 0 or a negative errno. */
-__noinline int python_stamp_code(struct python_walk *walk, const struct python_layout *layout) {
-    __u64 name_hash, file_hash;
-
-    if (!walk || !layout ||
-        python_hash(walk, layout, python_word(walk->code, layout->code_name), true))
-        return -EFAULT;
-    name_hash = walk->hash;
-    if (python_hash(walk, layout, python_word(walk->code, layout->code_file), true))
-        return -EFAULT;
-    file_hash = walk->hash;
-    if (python_hash(walk, layout, python_word(walk->code, layout->code_lines), false))
-        return -EFAULT;
-    walk->hash = python_stamp(python_int(walk->code, layout->code_first_line), name_hash, file_hash,
-                              walk->hash);
-    return 0;
-}
-
-/*
- * Something that differs with a string's contents, or 0. It is cheaper than python_hash(), since it
- * takes whole words: what follows the last character in its word is the string's, and stays.
- */
-static __always_inline __u64 python_identify(struct python_walk *walk,
-                                             const struct python_layout *layout, __u64 string) {
-    __u64 start = string + layout->object_size, first, end, hash;
-    __u64 size = walk->file_bytes <= PYTHON_SHORT_BYTES ? PYTHON_SHORT_BYTES : sizeof(walk->object);
-    struct python_span span;
-
-    if (!bpf_probe_read_user(walk->object, size, (const void *)start)) {
-        span = python_string_span(layout, string, (const void *)walk->object);
-        first = span.address - start;
-        walk->file_bytes = end = first + span.size;
-        hash = span.size;
-        if (end <= size ||
-            (end <= sizeof(walk->object) &&
-             !bpf_probe_read_user(walk->object, sizeof(walk->object), (const void *)start))) {
-#pragma unroll
-            for (__u64 at = sizeof(struct python_header); at < sizeof(walk->object); at += 8)
-                hash = stamp_add(hash, walk->object[at / 8] & mask_if_at_most(first, at) &
-                                           mask_if_at_most(at + 1, end));
-            return hash;
-        }
-    }
-    return python_hash(walk, layout, string, true) ? 0 : walk->hash;
-}
-
-/* A function's name nearly always has a hash of its own. */
-static __always_inline __u64 python_identify_name(struct python_walk *walk,
-                                                  const struct python_layout *layout, __u64 name) {
+/* For a code object without a version. A function's name nearly always has a hash of its own. */
+static __always_inline __u64 python_hash_names(struct python_walk *walk,
+                                               const struct python_layout *layout) {
+    __u64 file = python_word(walk->code, layout->code_file);
+    __u64 name = python_word(walk->code, layout->code_name);
     __u64 hash =
         runtime_read(name + layout->object_size + __builtin_offsetof(struct python_header, hash));
 
-    if (hash != PYTHON_NO_HASH)
-        return hash;
-    return python_hash(walk, layout, name, true) ? 0 : walk->hash;
+    if (hash == PYTHON_NO_HASH)
+        hash = python_hash(walk, layout, name, true);
+    if (file != walk->file)
+        walk->file_hash = python_hash(walk, layout, file, true);
+    walk->file = file;
+    return stamp_add(stamp_add(0, hash), walk->file_hash);
 }
 
 /*
- * Reads a code object into `code`, and leaves its stamp in `hash`. Stamps are remembered, since
- * each read is dear. From 3.12 no two code objects of a process have the same version. Before that
- * the names are always looked at, and only a caller's line table is taken to be as it last was.
+ * Returns the stamp of the code object of the frame in `record`, or a negative errno.
+ *
+ * Stamps are remembered, since each read is dear. From 3.12 no two code objects of a process have
+ * the same version, and in 3.11 the functions that are called often have one. Without a version the
+ * names are always looked at, and only a caller's line table is taken to be as it last was.
  */
-static __always_inline int python_read_code(struct python_walk *walk,
-                                            const struct python_layout *layout, __u64 code,
-                                            __u32 depth) {
-    __u64 key, file, *known, size = (layout->code_copies ?: layout->code_lines) & 0xf8;
-    __u32 version = 0;
+static __always_inline __s64 python_find_stamp(struct runtime_walk *runtime,
+                                               const struct python_layout *layout, __u64 code) {
+    struct python_walk *walk = &runtime->python;
+    __u64 key = 0, *known;
+    bool is_read;
+    __s64 stamp;
 
-    if (bpf_probe_read_user(walk->code, size + 8, (const void *)code))
-        return -EFAULT;
-    if (layout->minor >= 12)
-        version = python_int(walk->code, layout->code_first_line + PYTHON_LINE_TO_VERSION);
-    if (!version && !depth)
-        return python_stamp_code(walk, layout);
-    key = version;
-    if (!version) {
-        file = python_word(walk->code, layout->code_file);
-        if (file != walk->file)
-            walk->file_identity = python_identify(walk, layout, file);
-        walk->file = file;
-        key = stamp_add(
-            python_identify_name(walk, layout, python_word(walk->code, layout->code_name)),
-            walk->file_identity);
+    if (layout->function_version)
+        key = (__u32)runtime_read(walk->record[0] + layout->function_version);
+    is_read = !key;
+    if (is_read) {
+        if (python_read_code(walk, layout, code))
+            return -EFAULT;
+        if (layout->minor >= 12)
+            key = (__u32)python_int(walk->code, layout->code_first_line + PYTHON_LINE_TO_VERSION);
+        if (!key && !runtime->stack.depth)
+            return python_stamp_code(walk, layout);
+        key = stamp_add(stamp_add(0, key ?: python_hash_names(walk, layout)),
+                        (__u32)python_int(walk->code, layout->code_first_line));
+        key = stamp_add(key + python_word(walk->code, layout->object_size),
+                        python_word(walk->code, layout->code_lines));
     }
     key = stamp_add(stamp_add(walk->image_id, key), code);
-    key = stamp_add(key + (__u32)python_int(walk->code, layout->code_first_line),
-                    python_word(walk->code, layout->object_size));
-    key = stamp_add(key, python_word(walk->code, layout->code_lines));
     known = walk->stamps[key >> 56];
     key = (__u64)stamp_finish(key) << 32;
-    walk->hash = known[0] ^ key;
-    if (walk->hash >> 32)
-        walk->hash = known[1] ^ key;
-    if (walk->hash >> 32 == 0)
-        return 0;
-    walk->new_depth = depth + 1;
-    if (python_stamp_code(walk, layout))
+    stamp = known[0] ^ key;
+    if (stamp >> 32)
+        stamp = known[1] ^ key;
+    if (stamp >> 32 == 0)
+        return stamp;
+    runtime->new_depth = runtime->stack.depth + 1;
+    if (!is_read && python_read_code(walk, layout, code))
         return -EFAULT;
-    known[1] = known[0];
-    known[0] = key | walk->hash;
-    return 0;
+    stamp = python_stamp_code(walk, layout);
+    if (stamp >= 0) {
+        known[1] = known[0];
+        known[0] = key | stamp;
+    }
+    return stamp;
 }
 
 /* Reads `frame` into `record`. From 3.11 its callers lie right below it, and come with it. */
@@ -307,6 +290,7 @@ static long python_advance(__u32 index, __u32 *context) {
     struct runtime_frame frame = {0};
     struct python_walk *walk;
     __u64 address, code;
+    __s64 stamp;
 
     if (!runtime || !layout)
         return 1;
@@ -327,10 +311,11 @@ static long python_advance(__u32 index, __u32 *context) {
         walk->cframe = runtime_read(walk->cframe + layout->cframe_previous);
     }
     code = python_word(walk->record, layout->frame_code) & ~7ULL;
-    if (!python_read_code(walk, layout, code, runtime->stack.depth)) {
+    stamp = python_find_stamp(runtime, layout, code);
+    if (stamp >= 0) {
         frame.object = code;
         frame.detail = python_word(walk->record, layout->frame_globals);
-        frame.stamp = walk->hash;
+        frame.stamp = stamp;
         frame.position = python_position(walk, layout, code);
     }
     return runtime_append(runtime, &frame) ? 1 : 0;
@@ -427,7 +412,7 @@ static __always_inline void python_capture(__u32 context, struct runtime_walk *r
             return;
     }
     runtime->python.file = 0;
-    runtime->python.new_depth = 1;
+    runtime->new_depth = 1;
     runtime->python.frames_address = 0;
     touch_lines(runtime->python.stamps, sizeof(runtime->python.stamps), CACHE_LINE_BYTES);
     runtime->python.image_id = task_image_id(bpf_get_current_task_btf());

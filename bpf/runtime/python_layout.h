@@ -46,6 +46,8 @@ struct python_layout {
     __u8 frame_globals;
     __u8 frame_copy; /* which of the threads' copies of the bytecode it runs */
 
+    __u8 function_version; /* in the function that a frame starts with */
+
     __u8 code_first_line;
     __u8 code_file;
     __u8 code_name;
@@ -101,13 +103,11 @@ static inline struct python_span python_bytes_span(const struct python_layout *l
     return (struct python_span){object + layout->object_size + PYTHON_BYTES_HEADER, header->size};
 }
 
-/* `tail` holds the last bytes of something of `size` bytes, and then zeros. */
-static inline __u64 python_hash_tail(__u64 size, const __u64 tail[PYTHON_TAIL_BYTES / 8]) {
-    __u64 hash = stamp_add(0, size);
+/* The part of it that is hashed. It is aligned as the whole is. */
+static inline struct python_span python_tail(struct python_span span) {
+    __u64 skipped = span.size > PYTHON_TAIL_BYTES ? (span.size - PYTHON_TAIL_BYTES + 7) & -8ULL : 0;
 
-    for (int i = 0; i < PYTHON_TAIL_BYTES / 8; i++)
-        hash = stamp_add(hash, tail[i]);
-    return hash;
+    return (struct python_span){span.address + skipped, span.size - skipped};
 }
 
 static inline __u32 python_stamp(__u32 first_line, __u64 name_hash, __u64 file_hash,

@@ -4,9 +4,9 @@
 
 #include "bpf/runtime/python_layout.h"
 
-#define PYTHON_HEADER_WORDS 4 /* between a short ASCII string's size and its characters */
-#define PYTHON_PATH_BYTES 96  /* of a file's name that comes with one read */
-#define PYTHON_SHORT_BYTES 64 /* with its header, of a short one */
+/* How much of a string is read at first, from its size on. Most paths need the second. */
+#define PYTHON_SHORT_BYTES 64
+#define PYTHON_LONG_BYTES 128
 #define PYTHON_CALLERS_BYTES 512
 #define PYTHON_FRAME_BYTES 80 /* from 3.11 */
 
@@ -17,15 +17,12 @@ struct python_walk {
     __u64 thread;
     __u64 frame;
     __u64 cframe;
-    __u64 file; /* the last frame's, and what python_identify() made of it */
-    __u64 file_identity;
-    __u32 file_bytes; /* how much of its string was needed, as a guess for the next */
-    __u32 new_depth;  /* the frames from here up have been sent before */
-    __u64 hash;       /* of the string or bytes read last */
+    __u64 file; /* the last frame's */
+    __u64 file_hash;
+    __u64 object_bytes; /* how much of the last string was needed, as a guess for the next */
     __u64 image_id;
     __u64 frames_address; /* where `frames` was read from */
-    __u64 object[PYTHON_HEADER_WORDS + PYTHON_PATH_BYTES / 8];
-    __u64 tail[PYTHON_TAIL_BYTES / 8];
+    __u64 object[PYTHON_LONG_BYTES / 8];
     __u64 record[PYTHON_STRUCT_BYTES / 8]; /* a thread's state or a frame */
     __u64 code[PYTHON_STRUCT_BYTES / 8];
     __u64 frames[(PYTHON_CALLERS_BYTES + PYTHON_FRAME_BYTES) / 8];

@@ -12,6 +12,7 @@
 #define RUNTIME_NOT_MINE (-1)
 
 struct runtime_walk {
+    __u64 new_depth; /* the frames from here up are known to have been sent before */
     struct runtime_stack stack;
     struct runtime_frame frames[RUNTIME_DEPTH_MAX];
     union {
@@ -75,13 +76,16 @@ static __always_inline int runtime_push(__u32 context, const struct runtime_fram
     return walk ? runtime_append(walk, frame) : -ENOENT;
 }
 
-/* Sets RUNTIME_UNSEEN by the innermost `count` frames. In one loop, their cache misses overlap. */
-__noinline int runtime_mark_unseen(struct runtime_walk *walk, __u32 count) {
+/* Sets RUNTIME_UNSEEN if need be. In one loop, the frames' cache misses overlap. */
+__noinline int runtime_mark_unseen(struct runtime_walk *walk) {
     const struct runtime_tables *tables = array_at(&runtime_tables, 0);
     __u64 seen = 1;
+    __u32 count;
 
     if (!walk || !tables)
         return 0;
+    count = walk->new_depth < walk->stack.depth ? walk->new_depth : walk->stack.depth;
+    OPAQUE(count);
     for (__u32 i = 0; i < RUNTIME_DEPTH_MAX && i < count; i++) {
         __u64 bit = runtime_seen_bit(walk->stack.instance, &walk->frames[i]);
 

@@ -40,7 +40,8 @@ def mix(*values: int) -> int:
 
 
 def python_stamp(first_line: int, *texts: bytes) -> int:
-    hashes = [mix(0, len(text), *struct.unpack("<8Q", text.ljust(64, b"\0"))) for text in texts]
+    hashes = [mix(0, len(text), *struct.unpack("<8Q", text.ljust(64, b"\0"))) | 1
+              for text in texts]
     return mix(first_line, *hashes, 0) >> 32
 
 

@@ -114,7 +114,7 @@ def test_a_code_object_at_a_reused_address_never_has_the_earlier_name(daemon, sh
 
     def call_of(stack):
         frames = python_only(stack)
-        return len(frames) == 4 and frames[2].startswith("call_") \
+        return len(frames) >= 4 and frames[2].startswith("call_") \
             and (frames[2], re.sub(r"_\d+_", "_", frames[3]))
 
     def check(samples):

@@ -37,11 +37,8 @@ static struct python_layout layout_of(unsigned minor) {
         .state_shift = 2,
     };
 
-    if (minor >= 10) {
-        layout.thread_cframe = 48;
-        layout.cframe_previous = 8;
+    if (minor >= 10)
         layout.frame_position = 96;
-    }
     if (minor >= 11) {
         layout.interpreters = 40;
         layout.gil = 360;
@@ -56,6 +53,7 @@ static struct python_layout layout_of(unsigned minor) {
         layout.frame_previous = 48;
         layout.frame_position = 56;
         layout.frame_mark = 68;
+        layout.function_version = 128;
         layout.code_first_line = 72;
         layout.code_file = 112;
         layout.code_name = 128;
@@ -71,6 +69,7 @@ static struct python_layout layout_of(unsigned minor) {
         layout.frame_code = 0;
         layout.frame_previous = 8;
         layout.frame_mark = 70;
+        layout.function_version = 0;
         layout.code_first_line = 68;
         layout.code_instructions = 192;
         layout.ascii_data = 40;
@@ -171,7 +170,7 @@ int python_inspect(const struct exports *exports, struct memory *memory,
     layout->gil += layout->gil ? runtime->address : 0;
     layout->code_start = facts->code.start;
     layout->code_size = facts->code.size;
-    if (minor < 10)
+    if (minor < 11)
         facts->evaluator = (struct memory_range){evaluator->address, evaluator->size};
     snprintf(facts->version, sizeof(facts->version), "%u.%u%s", major, minor,
              is_free_threaded ? "t" : "");

@@ -6,13 +6,16 @@
 
 static bool read_span(struct memory *memory, struct python_span span, size_t limit,
                       struct buffer *out, uint64_t *hash) {
-    __u64 tail[PYTHON_TAIL_BYTES / 8] = {0};
-    size_t tail_size = MIN(span.size, sizeof(tail));
+    uint64_t tail[PYTHON_TAIL_BYTES / 8] = {0};
+    size_t tail_size = python_tail(span).size;
 
     if (!memory_append(memory, span.address, span.size, limit, out))
         return false;
     memcpy(tail, out->bytes + out->size - tail_size, tail_size);
-    *hash = python_hash_tail(span.size, tail);
+    *hash = stamp_add(0, span.size);
+    for (size_t i = 0; i < ARRAY_SIZE(tail); i++)
+        *hash = stamp_add(*hash, tail[i]);
+    *hash |= 1;
     return true;
 }
 

@@ -95,20 +95,30 @@ def in_children(seconds: float) -> None:
 
 
 def reuse(seconds: float) -> None:
-    """Each function is freed before the next is made. They differ in nothing but their names."""
+    """Each function is freed before the next is made. They differ in nothing but their names.
+
+    Each is a leaf and a caller, and is called often enough for 3.11 to give it a version.
+    """
     for number, _ in enumerate(until(seconds)):
         for parity, caller in enumerate((call_even, call_odd)):
-            name, space = f"made_{number:06}_{parity}", {}
-            exec(f"def {name}():\n    for _ in range(100000): pass", space)
+            name, space = f"made_{number:06}_{parity}", {"count": count}
+            exec(f"def {name}():\n    for _ in range(250): pass\n    count()", space)
             caller(space.pop(name))
 
 
+def count() -> None:
+    for _ in range(250):
+        pass
+
+
 def call_even(function: Callable) -> None:
-    function()
+    for _ in range(300):
+        function()
 
 
 def call_odd(function: Callable) -> None:
-    function()
+    for _ in range(300):
+        function()
 
 
 def descend(depth: int, seconds: float) -> None:
