@@ -77,7 +77,7 @@ static __always_inline bool begin_mutex_spin(struct wait_cpu *cpu, struct task_s
 static __always_inline void begin_sleeping(struct wait_cpu *cpu, struct task_struct *task,
                                            __u64 address, __u32 lock_flags) {
     bool has_spun = cpu->mutex.address == address && is_spinner(cpu, task);
-    struct waiter *waiter = waiter_at(waiter_ensure(task));
+    struct waiter *waiter = waiter_ensure(task);
     struct lock_wait *wait;
 
     if (has_spun && waiter)

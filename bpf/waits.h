@@ -178,7 +178,8 @@ struct waiter {
     struct sleep sleep;
     __u32 fingerprints[BORROWED_SITES];
     __u16 unoffered[LENGTH_CLASSES]; /* see site_offer() */
-    __u32 inner_tid;                 /* the id that the thread knows itself by */
+    struct lock_wait lock;
+    __u32 inner_tid; /* the id that the thread knows itself by */
     __u32 inner_namespace;
     __u64 since_ns; /* when a wait began that is older than its current sleep */
     /* Its recent sleeps on one lock that timed out, for which no holder has been charged yet. */
@@ -187,10 +188,9 @@ struct waiter {
         __u32 lock_key;
         __u32 wait_us;
     } timed_out;
-    struct lock_wait lock;
-    struct sleep_site sites[BORROWED_SITES + 1];
     __u16 known_locks[KNOWN_LOCKS]; /* marks of the keys that it has waited on */
-};
+    struct sleep_site sites[BORROWED_SITES + 1];
+} __attribute__((aligned(64)));
 
 #define RETRY_NS 1000000
 #define RUNTIME_RETRY_NS 1000000000
@@ -206,11 +206,12 @@ static inline int waiter_retries(const struct waiter *waiter) {
                (waiter->sleep.on_runtime_lock ? RUNTIME_RETRY_NS : RETRY_NS);
 }
 
-/* Waiter n belongs to the thread with the id in way n % WAITER_WAYS of bucket n / WAITER_WAYS. */
+#define WAITERS_PER_CHUNK 512
 #define WAITER_WAYS 16
 
+/* A way in use has the number of a waiter, and in its lower half the id of that one's thread. */
 struct waiter_bucket {
-    __u32 tids[WAITER_WAYS];
+    __u64 ways[WAITER_WAYS];
 };
 
 /* A lock was let go at `until_ns`, and the time before at `from_ns`. */

@@ -9,8 +9,6 @@
 #include "bpf/waits_sleep.h"
 
 #define ADOPTED_COPY_MAX (32 * 1024)
-/* No thread has this id. It keeps a waiter's place while that is filled in. */
-#define TID_PENDING (-1U)
 
 /* The daemon runs one iterator at a time. */
 static struct {
@@ -126,15 +124,13 @@ SEC("iter.s/task")
 int profd_adopt(struct bpf_iter__task *ctx) {
     struct task_struct *task = ctx->task;
     struct waiter *waiter;
-    __u32 *place;
     int number;
 
     if (!task || !is_stuck(task))
         return 0;
-    number = send_stack_of(task) ?: waiter_claim(task->pid, TID_PENDING);
+    number = send_stack_of(task) ?: waiter_take(task->pid);
     waiter = waiter_at(number);
-    place = waiter_place(number);
-    if (!waiter || !place) {
+    if (!waiter) {
         count_lost_sleep(adopted_site.flags);
         return 0;
     }
@@ -146,9 +142,9 @@ int profd_adopt(struct bpf_iter__task *ctx) {
     waiter->since_ns = adopted_sleep.start_ns - task_asleep_ns(task);
     waiter_step(waiter);
     if (task_more(task)->__state && task_switches(task) == adopted_sleep.switches)
-        __sync_lock_test_and_set(place, task->pid);
+        waiter_assign(task->pid, number);
     else
-        waiter_free(waiter, place);
+        waiter_give_back(number);
     bpf_seq_write(ctx->meta->seq, "", 1);
     return 0;
 }

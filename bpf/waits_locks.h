@@ -219,14 +219,13 @@ static __always_inline void waiter_learn_id(struct waiter *waiter, struct task_s
 }
 
 /* Fills in the lock of the current task's sleep. Gives a reason, and above it wait flags. */
-__noinline int begin_futex_wait(int number) {
+__noinline int begin_futex_wait(struct waiter *waiter) {
     struct task_struct *task = bpf_get_current_task_btf();
     const machine_registers *user = user_registers(task);
     __u32 call = call_of(task), operation = futex_operation(task, call);
     __u32 expected = futex_expected(user, call);
     __u32 key = futex_key(task, machine_argument1(user), operation);
     struct futex_word *word = array_at(&futex_words, key % FUTEX_WORDS);
-    struct waiter *waiter = waiter_at(number);
     struct lock_state *state;
     struct sleep *sleep;
     __u64 runtime_lock;

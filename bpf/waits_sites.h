@@ -39,10 +39,9 @@ static __always_inline void count_lost_sleep(__u32 flags) {
 }
 
 /* `last_ns` is the length of its latest sleep, which stands for `scale`. */
-__noinline int site_send(int number, __u32 position, __u64 last_ns, __u32 scale) {
+__noinline int site_send(struct waiter *waiter, __u32 position, __u64 last_ns, __u32 scale) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    struct waiter *waiter = waiter_at(number);
-    struct sleep_site *site = waiter ? waiter_site(waiter, position) : NULL;
+    struct sleep_site *site = waiter_site(waiter, position);
 
     if (!cpu || !site || !site->stack_id)
         return 0;
@@ -73,8 +72,7 @@ static __always_inline __u16 *sleeps_of_length(struct waiter *waiter, __u64 leng
  * An offer stands only for sleeps of about its own length, those since the last such offer. One
  * that is long by accident, as when its record woke the daemon, then stands for next to nothing.
  */
-__noinline int site_offer(int number, __u64 length_ns) {
-    struct waiter *waiter = waiter_at(number);
+__noinline int site_offer(struct waiter *waiter, __u64 length_ns) {
     __u64 offer_us, most_us;
     struct sleep_site *site;
     __u16 *unoffered;
@@ -92,7 +90,7 @@ __noinline int site_offer(int number, __u64 length_ns) {
     if (most_us < offer_us)
         most_us = offer_us;
     if (bpf_get_prandom_u32() % most_us < offer_us) {
-        site_send(number, waiter->sleep.offers_to, 0, 0);
+        site_send(waiter, waiter->sleep.offers_to, 0, 0);
         waiter->sites[OWN_SITE].flags |= WAIT_BORROWED;
         *site = waiter->sites[OWN_SITE];
     }
@@ -109,12 +107,11 @@ static __always_inline int site_find(const struct waiter *waiter, __u32 fingerpr
 }
 
 /* Starts a site for the current sleep, and prepares the record of its stack. */
-__noinline int site_open(int number, __u32 position, __u32 facts, __u64 same_as_id) {
+__noinline int site_open(struct waiter *waiter, __u32 position, __u32 facts, __u64 same_as_id) {
     struct wait_stack_payload *payload = capture_payload(SLEEP_CONTEXT);
     const machine_registers *user = user_registers(bpf_get_current_task_btf());
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    struct waiter *waiter = waiter_at(number);
-    struct sleep_site *site = waiter ? waiter_site(waiter, position) : NULL;
+    struct sleep_site *site = waiter_site(waiter, position);
 
     if (!payload || !cpu || !site)
         return 0;
@@ -146,9 +143,9 @@ static __always_inline int facts_of(int facts, __u32 state) {
  * Takes a borrowed site for a new fingerprint. If another thread has just sent a stack with that
  * fingerprint, it serves. If stacks cannot be afforded, the sleep goes to a site for its reason.
  */
-__noinline int site_borrow(int number, __u32 stack, __u32 stamp, int facts, __u64 now_ns) {
+__noinline int site_borrow(struct waiter *waiter, __u32 stack, __u32 stamp, int facts,
+                           __u64 now_ns) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    struct waiter *waiter = waiter_at(number);
     __u32 fingerprint = (stack ^ stamp) | 1;
     struct shared_stack *shared;
     __u64 position, paid_ns, same_as_id = 0;
@@ -173,8 +170,8 @@ __noinline int site_borrow(int number, __u32 stack, __u32 stamp, int facts, __u6
             return NEED_NOTHING;
     }
     position = waiter->next_site++ % BORROWED_SITES;
-    site_send(number, position, 0, 0);
-    site_open(number, position, facts, same_as_id);
+    site_send(waiter, position, 0, 0);
+    site_open(waiter, position, facts, same_as_id);
     if (!IS_BELOW(position, BORROWED_SITES))
         return need;
     waiter->fingerprints[position] = fingerprint;
@@ -194,10 +191,9 @@ static __always_inline bool ring_takes_own_stack(void) {
 }
 
 /* Sets the site of the current task's sleep, and gives an enum site_need. */
-__noinline int site_choose(int number, __u32 state, int facts, __u64 now_ns) {
+__noinline int site_choose(struct waiter *waiter, __u32 state, int facts, __u64 now_ns) {
     bool futex = facts != FACTS_NOT_KNOWN && facts >> REASON_FLAGS_SHIFT & WAIT_FUTEX;
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    struct waiter *waiter = waiter_at(number);
     bool calm =
         futex && cpu &&
         budget_charge((__u8)facts == REASON_LOCK ? &cpu->futex_budgets[1] : &cpu->futex_budgets[0],
@@ -217,7 +213,7 @@ __noinline int site_choose(int number, __u32 state, int facts, __u64 now_ns) {
         waiter->sleep.site = site_find(waiter, (stack ^ stamp) | 1);
         site = waiter_site(waiter, waiter->sleep.site);
         if (!site || waiter->sleep.site == OWN_SITE)
-            return site_borrow(number, stack, stamp, facts_of(facts, state), now_ns);
+            return site_borrow(waiter, stack, stamp, facts_of(facts, state), now_ns);
         if (futex)
             site->reason = facts;
         if ((!(site->flags & WAIT_STACK_CUT) &&
@@ -226,6 +222,6 @@ __noinline int site_choose(int number, __u32 state, int facts, __u64 now_ns) {
             return NEED_NOTHING;
         waiter->sleep.offers_to = waiter->sleep.site;
     }
-    site_open(number, OWN_SITE, facts_of(facts, state), 0);
+    site_open(waiter, OWN_SITE, facts_of(facts, state), 0);
     return NEED_STACK;
 }

@@ -41,9 +41,8 @@ static __always_inline __u32 draw_for_spread(const struct sleep_site *site, __u6
     return load_draw(load, length_ns, SPREAD_DRAWS_PER_LOAD);
 }
 
-__noinline int end_sleep(int number, __u64 now_ns, __u64 throttled_ns) {
-    struct waiter *waiter = waiter_at(number);
-    struct sleep_site *site = waiter ? waiter_site(waiter, waiter->sleep.site) : NULL;
+__noinline int end_sleep(struct waiter *waiter, __u64 now_ns, __u64 throttled_ns) {
+    struct sleep_site *site = waiter_current_site(waiter);
     __u64 start_ns, woken_ns;
     __u32 scale = 1;
 
@@ -65,13 +64,13 @@ __noinline int end_sleep(int number, __u64 now_ns, __u64 throttled_ns) {
     site->sums.queued_ns += now_ns - woken_ns - throttled_ns;
     site->sums.throttled_ns += throttled_ns;
     if (waiter->sleep.site == OWN_SITE) {
-        site_offer(number, now_ns - start_ns);
+        site_offer(waiter, now_ns - start_ns);
     } else {
         ++*sleeps_of_length(waiter, now_ns - start_ns);
         scale = draw_for_spread(site, now_ns - start_ns, now_ns);
     }
     if (scale)
-        site_send(number, waiter->sleep.site, now_ns - start_ns, scale);
+        site_send(waiter, waiter->sleep.site, now_ns - start_ns, scale);
     if (waiter->sleep.site == OWN_SITE)
         site->stack_id = 0;
     waiter_step(waiter);
@@ -79,8 +78,7 @@ __noinline int end_sleep(int number, __u64 now_ns, __u64 throttled_ns) {
 }
 
 /* For a sleep whose stack could not be sent, or whose end is not known. */
-__noinline int abandon_sleep(int number, bool with_site) {
-    struct waiter *waiter = waiter_at(number);
+__noinline int abandon_sleep(struct waiter *waiter, bool with_site) {
     __u64 position = waiter ? waiter->sleep.site : 0;
 
     if (!waiter || !IS_BELOW(position, OWN_SITE + 1))
@@ -114,20 +112,22 @@ static __always_inline void settle_wake_time(struct sleep *sleep, __u64 total_ns
  * For a task that is leaving the CPU although its return to it was not seen, which happens to about
  * one switch in a thousand on some kernels. If it has run only once since, its run time says when.
  */
-static __always_inline void recover_sleep(struct task_struct *task, int number, struct sleep *sleep,
+static __always_inline void recover_sleep(struct task_struct *task, struct waiter *waiter,
                                           __u64 now_ns) {
+    struct sleep *sleep = &waiter->sleep;
+
     if (sleep->switches + 1 != task_switches(task)) {
-        abandon_sleep(number, false);
+        abandon_sleep(waiter, false);
         return;
     }
     now_ns -= task_more(task)->se.sum_exec_runtime - sleep->ran_ns;
     settle_wake_time(sleep, task_queued_ns(task), now_ns);
-    end_sleep(number, now_ns, 0);
+    end_sleep(waiter, now_ns, 0);
 }
 
 /* Fills in what only a sleep on a lock has. Gives its reason and flags, or FACTS_NOT_KNOWN. */
 static __always_inline int begin_lock_wait(struct task_struct *task, struct waiter *waiter,
-                                           int number, __u32 state) {
+                                           __u32 state) {
     if (!state)
         return REASON_RUN_QUEUE | WAIT_PREEMPTED << REASON_FLAGS_SHIFT;
     if (waiter->lock.address && waiter->lock.start_ns >= locks_since_ns) {
@@ -135,14 +135,13 @@ static __always_inline int begin_lock_wait(struct task_struct *task, struct wait
         waiter->sleep.evidence = EVIDENCE_LOCK_WORD;
         return REASON_LOCK | WAIT_KERNEL_LOCK << REASON_FLAGS_SHIFT;
     }
-    return state & TASK_INTERRUPTIBLE && is_futex_wait(task) ? begin_futex_wait(number)
+    return state & TASK_INTERRUPTIBLE && is_futex_wait(task) ? begin_futex_wait(waiter)
                                                              : FACTS_NOT_KNOWN;
 }
 
 /* Of the current task. Gives an enum site_need. */
-__noinline int begin_sleep(int number, __u32 state, __u64 now_ns) {
+__noinline int begin_sleep(struct waiter *waiter, __u32 state, __u64 now_ns) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct waiter *waiter = waiter_at(number);
     struct sleep *sleep;
     __u32 state_now;
     int need;
@@ -153,7 +152,7 @@ __noinline int begin_sleep(int number, __u32 state, __u64 now_ns) {
     }
     sleep = &waiter->sleep;
     if (sleep->start_ns)
-        recover_sleep(task, number, sleep, now_ns);
+        recover_sleep(task, waiter, now_ns);
     if (!waiter->inner_tid)
         waiter_learn_id(waiter, task);
     waiter_step(waiter);
@@ -168,7 +167,7 @@ __noinline int begin_sleep(int number, __u32 state, __u64 now_ns) {
         sleep->throttled = task_waits(task)->throttled;
     else
         sleep->throttle_ns = throttled_so_far(task);
-    need = site_choose(number, state, begin_lock_wait(task, waiter, number, state), now_ns);
+    need = site_choose(waiter, state, begin_lock_wait(task, waiter, state), now_ns);
     sleep->start_ns = now_ns;
     /* A signal or another CPU may have made the thread runnable again already. */
     state_now = task_more(task)->__state;
@@ -180,18 +179,16 @@ __noinline int begin_sleep(int number, __u32 state, __u64 now_ns) {
 
 __noinline int forget_current_waiter(void) {
     struct task_struct *task = bpf_get_current_task_btf();
-    int number = waiter_number(task->pid);
-    struct waiter *waiter = waiter_at(number);
-    __u32 *place = waiter_place(number);
+    struct waiter *waiter = waiter_find(task);
 
-    if (!waiter || !place)
+    if (!waiter)
         return 0;
     if (waiter->sleep.start_ns)
-        recover_sleep(task, number, &waiter->sleep, bpf_ktime_get_ns());
+        recover_sleep(task, waiter, bpf_ktime_get_ns());
     for (int position = 0; position < BORROWED_SITES; position++)
-        site_send(number, position, 0, 0);
-    waiter_free(waiter, place);
-    return 0;
+        if (waiter->sites[position].stack_id)
+            site_send(waiter, position, 0, 0);
+    return waiter_remove(task->pid);
 }
 
 static __always_inline bool follows_sleep(struct task_struct *task, __u32 state) {
@@ -207,25 +204,23 @@ static __always_inline bool follows_sleep(struct task_struct *task, __u32 state)
 }
 
 /* The kernel's frames of a futex wait are always the same, and cost as much as the user's. */
-static __always_inline __u32 frames_to_take(int number, int need) {
-    const struct waiter *waiter = waiter_at(number);
-
-    if (need != NEED_STACK || !waiter)
+static __always_inline __u32 frames_to_take(const struct waiter *waiter, int need) {
+    if (need != NEED_STACK)
         return 0;
     return waiter->sleep.lock_key && !waiter->lock.address ? CAPTURE_USER
                                                            : CAPTURE_USER | CAPTURE_KERNEL;
 }
 
-static __always_inline void send_sleep_stack(void *ctx, int number, int need, __u64 now_ns) {
+static __always_inline void send_sleep_stack(void *ctx, struct waiter *waiter, int need,
+                                             __u64 now_ns) {
     long failed =
         capture_send_at(ctx, SLEEP_CONTEXT, now_ns, RECORD_WAIT_STACK,
-                        sizeof(struct wait_stack_payload), frames_to_take(number, need), 0);
+                        sizeof(struct wait_stack_payload), frames_to_take(waiter, need), 0);
     __u64 took_ns = bpf_ktime_get_ns() - now_ns;
-    struct waiter *waiter = waiter_at(number);
 
     if (failed)
-        abandon_sleep(number, true);
-    else if (waiter)
+        abandon_sleep(waiter, true);
+    else
         waiter->capture_ns = took_ns < 0xffff ? took_ns : 0xffff;
 }
 
@@ -235,25 +230,24 @@ int BPF_PROG(profd_switch, bool preempted, struct task_struct *previous, struct 
     __u32 state = preempted ? 0 : previous_state;
     struct waiter *waiter;
     __u64 now_ns = 0;
-    int number, need;
+    int need;
 
     if (state & TASK_DEAD) {
         forget_current_waiter();
     } else if (previous->pid && follows_sleep(previous, state)) {
         now_ns = bpf_ktime_get_ns();
-        number = waiter_ensure(previous);
-        need = begin_sleep(number, state, now_ns);
-        if (need != NEED_NOTHING)
-            send_sleep_stack(ctx, number, need, now_ns);
+        waiter = waiter_ensure(previous);
+        need = begin_sleep(waiter, state, now_ns);
+        if (waiter && need != NEED_NOTHING)
+            send_sleep_stack(ctx, waiter, need, now_ns);
     }
 
-    number = next->pid ? waiter_number(next->pid) : -ENOENT;
-    waiter = waiter_at(number);
+    waiter = next->pid ? waiter_find(next) : NULL;
     if (!waiter || !waiter->sleep.start_ns)
         return 0;
     if (waiter->sleep.switches != task_switches(next))
-        return abandon_sleep(number, false);
+        return abandon_sleep(waiter, false);
     now_ns = now_ns ?: bpf_ktime_get_ns();
     settle_wake_time(&waiter->sleep, task_queued_ns_on_arrival(next), now_ns);
-    return end_sleep(number, now_ns, throttled_during(next, &waiter->sleep));
+    return end_sleep(waiter, now_ns, throttled_during(next, &waiter->sleep));
 }

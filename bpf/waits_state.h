@@ -1,11 +1,9 @@
 #pragma once
 
-/* The wait tracer's maps, and how a thread finds its place in them. */
+/* What the wait tracer keeps for each CPU and for each lock. */
 
-#include "bpf/machine.h"
-#include "bpf/waits.h"
+#include "bpf/waiters.h"
 #include "bpf/waits_budget.h"
-#include "bpf/waits_kernel.h"
 
 /* Task, soft interrupt, hard interrupt, NMI; and in each, an rwlock waits for its own spinlock. */
 #define SPIN_SLOTS 8
@@ -55,82 +53,10 @@ PER_CPU_ARRAY(wait_cpus, struct wait_cpu, 1);
 MAPPED_ARRAY(wait_totals, struct wait_totals);
 MAPPED_ARRAY(lock_states, struct lock_state);
 
-/*
- * A thread has a waiter from its first wait to its last context switch. They are in an array
- * because the daemon reads them, and because task storage allocates, which under a run queue's lock
- * or the allocator's own can deadlock. A free waiter is all zeros.
- */
-MAPPED_ARRAY(waiter_buckets, struct waiter_bucket);
-MAPPED_ARRAY(waiters, struct waiter);
-
-const volatile struct wait_constants constants;
-
 /* The daemon changes these while the programs run. */
 bool trace_futexes;
 bool trace_sleeps;
 __u64 locks_since_ns; /* lock waits from before this were cut by a pause in tracing */
-
-/* The number of a thread's waiter, or a negative one. */
-__noinline int waiter_number(__u32 tid) {
-    __u32 position = tid % constants.waiter_buckets;
-    const struct waiter_bucket *bucket = array_at(&waiter_buckets, position);
-
-    for (int way = 0; bucket && tid && way < WAITER_WAYS; way++)
-        if (bucket->tids[way] == tid)
-            return position * WAITER_WAYS + way;
-    return -ENOENT;
-}
-
-/* For a thread that has none. It finds the waiter once `mark`, in its place, is its id. */
-__noinline int waiter_claim(__u32 tid, __u32 mark) {
-    __u32 position = tid % constants.waiter_buckets;
-    struct waiter_bucket *bucket = array_at(&waiter_buckets, position);
-
-    for (int way = 0; bucket && tid && way < WAITER_WAYS; way++)
-        if (!bucket->tids[way] && !__sync_val_compare_and_swap(&bucket->tids[way], 0, mark))
-            return position * WAITER_WAYS + way;
-    return -ENOSPC;
-}
-
-static __always_inline __u32 *waiter_place(__u32 number) {
-    struct waiter_bucket *bucket = array_at(&waiter_buckets, number / WAITER_WAYS);
-
-    return MEMBER_OF(bucket, tids[number % WAITER_WAYS]);
-}
-
-/* NULL for a negative number. */
-static __always_inline struct waiter *waiter_at(int number) {
-    return array_at(&waiters, number);
-}
-
-static __always_inline struct waiter *waiter_find(struct task_struct *task) {
-    return waiter_at(waiter_number(task->pid));
-}
-
-/* Of the current task. */
-static __always_inline int waiter_ensure(struct task_struct *task) {
-    int number = waiter_number(task->pid);
-
-    return number >= 0 ? number : waiter_claim(task->pid, task->pid);
-}
-
-/* Call before and after a change of which the daemon must not see half. */
-static __always_inline void waiter_step(struct waiter *waiter) {
-    machine_barrier();
-    waiter->sequence++;
-    machine_barrier();
-}
-
-static __always_inline void waiter_free(struct waiter *waiter, __u32 *place) {
-    waiter_step(waiter);
-    __builtin_memset(&waiter->sleep, 0, sizeof(*waiter) - __builtin_offsetof(struct waiter, sleep));
-    waiter_step(waiter);
-    __sync_lock_test_and_set(place, 0);
-}
-
-static __always_inline struct sleep_site *waiter_site(struct waiter *waiter, __u64 position) {
-    return IS_BELOW(position, OWN_SITE + 1) ? &waiter->sites[position] : NULL;
-}
 
 static __always_inline struct wait_totals *totals_here(void) {
     return array_at(&wait_totals, bpf_get_smp_processor_id());

@@ -61,12 +61,11 @@ static __always_inline __u32 draw_wake(struct wait_cpu *cpu, const struct sleep 
  * Starts the wake record of a sleep that has just been woken. Gives the capture flags of the
  * waker's stack, whose record is then prepared, or 0. Gives -1 if the wake is of no more interest.
  */
-__noinline int begin_wake(int number) {
+__noinline int begin_wake(struct waiter *waiter) {
     struct wait_stack_payload *stack = capture_payload(WAKE_CONTEXT);
     struct task_struct *task = bpf_get_current_task_btf();
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    struct waiter *waiter = waiter_at(number);
-    struct sleep_site *site = waiter ? waiter_site(waiter, waiter->sleep.site) : NULL;
+    struct sleep_site *site = waiter_current_site(waiter);
     struct wait_wake_payload *wake;
 
     if (!stack || !cpu || !site)
@@ -111,10 +110,10 @@ static __always_inline void lock_judge(struct lock_state *state, bool acts_as_lo
 }
 
 /* Notes that the current task lets go of the waiter's lock, and finds the holder to charge. */
-__noinline int release_lock(int number) {
+__noinline int release_lock(struct waiter *waiter) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct waiter *waiter = waiter_at(number), *waker = waiter_find(task);
-    struct sleep_site *site = waiter ? waiter_site(waiter, waiter->sleep.site) : NULL;
+    struct waiter *waker = waiter_find(task);
+    struct sleep_site *site = waiter_current_site(waiter);
     struct lock_state *state = waiter ? lock_state_of(waiter->sleep.lock_key) : NULL;
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
     struct wait_wake_payload *wake;
@@ -167,10 +166,9 @@ __noinline int release_lock(int number) {
     return 0;
 }
 
-__noinline int end_wake(int number, bool stack_was_lost) {
+__noinline int end_wake(struct waiter *waiter, bool stack_was_lost) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    struct waiter *waiter = waiter_at(number);
-    struct sleep_site *site = waiter ? waiter_site(waiter, waiter->sleep.site) : NULL;
+    struct sleep_site *site = waiter_current_site(waiter);
     struct wait_wake_payload *wake;
 
     if (!cpu || !site)
@@ -179,7 +177,7 @@ __noinline int end_wake(int number, bool stack_was_lost) {
     if (stack_was_lost)
         wake->waker.scale = 0;
     if (waiter->sleep.lock_key)
-        release_lock(number);
+        release_lock(waiter);
     if (!wake->waker.scale && !wake->holder.scale)
         return 0;
     site->flags |= WAIT_HAS_WAKE;
@@ -192,8 +190,7 @@ __noinline int end_wake(int number, bool stack_was_lost) {
 /* The sleeper cannot run until this returns, so its waiter may be changed. */
 SEC("tp_btf/sched_waking")
 int BPF_PROG(profd_waking, struct task_struct *task) {
-    int number = waiter_number(task->pid);
-    struct waiter *waiter = waiter_at(number);
+    struct waiter *waiter = waiter_find(task);
     int frames;
 
     if (!waiter || !waiter->sleep.start_ns || waiter->sleep.woken_ns)
@@ -202,10 +199,10 @@ int BPF_PROG(profd_waking, struct task_struct *task) {
     /* Its return to the CPU was not seen, and it has blocked again without leaving it yet. */
     if (waiter->sleep.switches != task_switches(task))
         return 0;
-    frames = begin_wake(number);
+    frames = begin_wake(waiter);
     if (frames < 0)
         return 0;
-    end_wake(number,
+    end_wake(waiter,
              frames && capture_send_at(ctx, WAKE_CONTEXT, waiter->sleep.woken_ns, RECORD_WAIT_STACK,
                                        sizeof(struct wait_stack_payload), frames, 0));
     return 0;

@@ -277,6 +277,19 @@ def test_a_deadlock_shows_while_it_lasts(daemon, delays):
     assert daemon.json("waits", "--now", "-p", child.pid)["entries"] == []
 
 
+def test_room_for_threads_grows_as_they_come(start_daemon, delays):
+    daemon = start_daemon()
+    child = daemon.scope.start(delays, "throng")
+    child.wait_for_output("holding")
+    # At first there is room for the machine's threads and for up to 1,536 more.
+    machine = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
+    for threads in range(100, machine * 3 // 2 + 1800, 100):
+        child.kill(signal.SIGUSR1)
+        wait_for(lambda: len(daemon.json("waits", "--now", "--reason", "lock", "-p",
+                                         child.pid)["entries"]) == threads, f"{threads} waiters")
+    assert not daemon.json("waits", "-p", child.pid)["lost"]
+
+
 def test_a_new_fsync_leads_a_diff_with_both_its_parts(daemon, delays, disk):
     def a_whole_second():
         start = int(time.time()) + 1

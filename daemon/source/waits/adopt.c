@@ -22,8 +22,8 @@ static void *run(void *unused) {
     return NULL;
 }
 
-int waits_adopt(const struct bpf_program *iterator) {
-    struct timespec deadline = timespec_from_ns(clock_now_ns(CLOCK_REALTIME) + NS_PER_SECOND);
+int waits_adopt(const struct bpf_program *iterator, uint64_t patience_ns) {
+    struct timespec deadline = timespec_from_ns(clock_now_ns(CLOCK_REALTIME) + patience_ns);
     AUTO_CLOSE int link = bpf_link_create(bpf_program__fd(iterator), 0, BPF_TRACE_ITER, NULL);
     int r = link < 0 ? link : running >= 0 ? -EBUSY : bpf_iter_create(link);
     pthread_t thread;

@@ -298,6 +298,7 @@ void waits_decoder_poll(struct waits_decoder *decoder, uint64_t now_ns, uint64_t
     if (!waits->loaded)
         return;
     count_totals(decoder, now_ns);
+    waits_keep_spare(waits);
 
     LOCK_SCOPE(&waits->scan_mutex);
     sweeps = now_ns >= waits->next_sweep_ns;

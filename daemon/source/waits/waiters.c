@@ -24,27 +24,49 @@ static bool read_waiter(const struct waiter *shared, struct waiter *waiter) {
     return false;
 }
 
-static uint32_t *tid_at(const struct waiters *waiters, size_t number) {
-    return &waiters->buckets[number / WAITER_WAYS].tids[number % WAITER_WAYS];
+void waiters_add_chunk(struct waiters *waiters, struct waiter *chunk) {
+    size_t first = waiters->count;
+
+    waiters->chunks[first / WAITERS_PER_CHUNK] = chunk;
+    for (size_t number = first; number < first + WAITERS_PER_CHUNK; number += 64)
+        waiters->free[number / 64] = UINT64_MAX;
+    waiters->count = first + WAITERS_PER_CHUNK;
 }
 
-bool waiters_next(const struct waiters *waiters, size_t *number, struct waiter *waiter) {
+size_t waiters_in_use(const struct waiters *waiters) {
+    size_t count = 0;
+
+    for (size_t word = waiters->count / 64; word--;)
+        count += __builtin_popcountll(~waiters->free[word]);
+    return count;
+}
+
+/* The first waiter in use from *number on, or NULL. Steps past it. */
+static struct waiter *next_in_use(const struct waiters *waiters, size_t *number) {
     while (*number < waiters->count) {
         size_t at = (*number)++;
 
-        if (__atomic_load_n(tid_at(waiters, at), __ATOMIC_RELAXED) &&
-            read_waiter(&waiters->items[at], waiter))
-            return true;
+        if (!(waiters->free[at / 64] >> at % 64 & 1))
+            return &waiters->chunks[at / WAITERS_PER_CHUNK][at % WAITERS_PER_CHUNK];
     }
+    return NULL;
+}
+
+bool waiters_next(const struct waiters *waiters, size_t *number, struct waiter *waiter) {
+    for (const struct waiter *shared; (shared = next_in_use(waiters, number));)
+        if (read_waiter(shared, waiter))
+            return true;
     return false;
 }
 
 void waiters_clear(const struct waiters *waiters) {
-    for (size_t number = 0; number < waiters->count; number++)
-        if (*tid_at(waiters, number)) {
-            waiters->items[number] = (struct waiter){0};
-            *tid_at(waiters, number) = 0;
-        }
+    struct waiter *waiter;
+
+    memset(waiters->buckets, 0, waiters->limit / WAITER_WAYS * sizeof(*waiters->buckets));
+    for (size_t number = 0; (waiter = next_in_use(waiters, &number));)
+        *waiter = (struct waiter){0};
+    for (size_t word = waiters->count / 64; word--;)
+        waiters->free[word] = UINT64_MAX;
 }
 
 /*

@@ -2,15 +2,24 @@
 
 /* The BPF programs' waiters, read through mapped memory while the programs change them. */
 
+#include <stdatomic.h>
+
 #include "daemon/source/waits/sleeps.h"
+
+#define WAITERS_MAX 262144
 
 struct waiters {
     struct waiter_bucket *buckets;
-    struct waiter *items;
+    _Atomic uint64_t *free; /* a bit for each */
+    struct waiter *chunks[WAITERS_MAX / WAITERS_PER_CHUNK];
     const volatile struct lock_state *locks;
-    size_t count;
+    size_t limit;
+    atomic_size_t count;
 };
 
+/* Takes in WAITERS_PER_CHUNK more, all free. Only one thread at a time may call it. */
+void waiters_add_chunk(struct waiters *waiters, struct waiter *chunk);
+size_t waiters_in_use(const struct waiters *waiters);
 /* Copies the first waiter in use from *number on, and steps past it. False after the last. */
 bool waiters_next(const struct waiters *waiters, size_t *number, struct waiter *waiter);
 /* For when no program is attached. */

@@ -5,6 +5,7 @@
 
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <sys/sysinfo.h>
 
 #include "common/log.h"
 #include "common/size.h"
@@ -15,10 +16,11 @@
 
 #include "bpf/waits.skel.h"
 
-/* Threads that can be followed at once. Each costs about 550 bytes. */
+/* Threads that can be followed at once. */
 #define WAITERS_BASE 16384
 #define WAITERS_PER_GIB 256
-#define WAITERS_MAX 262144
+/* Kept ready for threads that start before a worker has made more. */
+#define WAITERS_SPARE_MIN 1024
 
 int waits_new(const struct waits_config *config, struct waits **waits) {
     CLEANUP(waits_freep) struct waits *made = calloc(1, sizeof(*made));
@@ -78,8 +80,37 @@ static int probe(struct waits *waits, struct error *error) {
     return 0;
 }
 
+/* Makes room for so many threads and for half as many again. Returns whether it made any. */
+static bool reserve_waiters(struct waits *waits, struct waits_bpf *programs, size_t threads) {
+    struct waiters *waiters = &waits->waiters;
+    size_t wanted = MIN(threads + MAX(threads / 2, WAITERS_SPARE_MIN), waiters->limit);
+    size_t before = waiters->count;
+    struct waiter *chunk;
+
+    while (waiters->count < wanted &&
+           (chunk = mapped_arrays_add_inner(&waits->mapped, programs->maps.waiter_chunks,
+                                            waiters->count / WAITERS_PER_CHUNK, sizeof(*chunk),
+                                            WAITERS_PER_CHUNK))) {
+        waiters_add_chunk(waiters, chunk);
+        programs->bss->waiter_count = waiters->count;
+    }
+    return waiters->count > before;
+}
+
+void waits_keep_spare(struct waits *waits) {
+    if (pthread_mutex_trylock(&waits->mutex) != 0)
+        return;
+    /* A thread that found no waiter may be stuck, and then it never asks again. */
+    if (reserve_waiters(waits, waits->programs, waiters_in_use(&waits->waiters)) &&
+        waits->programs->links.profd_switch)
+        waits_adopt(waits->programs->progs.profd_adopt, 0);
+    pthread_mutex_unlock(&waits->mutex);
+}
+
 static int load_programs(struct waits *waits, struct waits_bpf *programs) {
-    uint32_t count = MIN(WAITERS_BASE + WAITERS_PER_GIB * size_of_memory_gib(), WAITERS_MAX);
+    uint32_t count = MIN(WAITERS_BASE + WAITERS_PER_GIB * size_of_memory_gib(), WAITERS_MAX) /
+                     WAITERS_PER_CHUNK * WAITERS_PER_CHUNK;
+    struct sysinfo machine = {0};
     bool locks = !waits->support.missing_lock_tracepoint;
     int r = waits->config.prepare(programs->obj, waits->config.userdata);
 
@@ -88,7 +119,8 @@ static int load_programs(struct waits *waits, struct waits_bpf *programs) {
     programs->rodata->constants = waits->support.constants;
     programs->rodata->constants.waiter_buckets = count / WAITER_WAYS;
     bpf_map__set_max_entries(programs->maps.waiter_buckets, count / WAITER_WAYS);
-    bpf_map__set_max_entries(programs->maps.waiters, count);
+    bpf_map__set_max_entries(programs->maps.free_waiters, count / 64);
+    bpf_map__set_max_entries(programs->maps.waiter_chunks, count / WAITERS_PER_CHUNK);
     bpf_map__set_max_entries(programs->maps.lock_states, LOCK_STATES);
     bpf_map__set_max_entries(programs->maps.wait_totals, waits->cpu_count);
     bpf_program__set_autoload(programs->progs.profd_lock_begin, locks);
@@ -98,9 +130,13 @@ static int load_programs(struct waits *waits, struct waits_bpf *programs) {
         return r;
     waits->totals = mapped_arrays_add(&waits->mapped, programs->maps.wait_totals);
     waits->waiters.buckets = mapped_arrays_add(&waits->mapped, programs->maps.waiter_buckets);
-    waits->waiters.items = mapped_arrays_add(&waits->mapped, programs->maps.waiters);
+    waits->waiters.free = mapped_arrays_add(&waits->mapped, programs->maps.free_waiters);
     waits->waiters.locks = mapped_arrays_add(&waits->mapped, programs->maps.lock_states);
-    waits->waiters.count = count;
+    waits->waiters.limit = count;
+    waits->waiters.count = 0;
+    sysinfo(&machine);
+    if (!waits->mapped.error)
+        reserve_waiters(waits, programs, machine.procs);
     return waits->mapped.error;
 }
 
@@ -163,7 +199,8 @@ static int trace_sleeps(struct waits *waits, bool futexes, bool sleeps, struct e
     }
     r = set_link(&programs->links.profd_waking, programs->progs.profd_waking, wanted, error)
             ?: set_link(&programs->links.profd_switch, programs->progs.profd_switch, wanted, error);
-    if (r == 0 && wanted && !was_on && (errno = -waits_adopt(programs->progs.profd_adopt)))
+    if (r == 0 && wanted && !was_on &&
+        (errno = -waits_adopt(programs->progs.profd_adopt, NS_PER_SECOND)))
         log_warning("Threads that are stuck already are not seen: %m.");
     return r;
 }

@@ -29,7 +29,6 @@ struct waits {
     struct address_range scheduler_text, lock_text; /* empty without the kernel's symbols */
     const volatile struct wait_totals *totals;      /* by CPU */
     struct waiters waiters;
-    struct mapped_arrays mapped;
 
     /* Which rows are wanted. These stay as they were when tracing stops, for the last records. */
     atomic_bool wants_futexes, wants_sleeps;
@@ -43,7 +42,11 @@ struct waits {
 
     pthread_mutex_t mutex; /* for what follows */
     struct waits_bpf *programs;
+    struct mapped_arrays mapped;
     struct wait_support support;
     bool locks_wanted, sleeps_wanted;
     struct error problem; /* why something is wanted and not traced */
 };
+
+/* Adds waiters if few are left. Thread-safe, once `loaded`. */
+void waits_keep_spare(struct waits *waits);

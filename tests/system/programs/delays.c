@@ -305,6 +305,20 @@ static void scene_deadlock(void) {
     read_table();
 }
 
+/* For each SIGUSR1, 100 more threads get stuck. */
+static void scene_throng(void) {
+    sigset_t wanted;
+
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &wanted, NULL);
+    pthread_mutex_lock(table_lock);
+    puts("holding");
+    while (sigwaitinfo(&wanted, NULL) > 0)
+        for (int i = 0; i < 100; i++)
+            start(read_table);
+}
+
 /* So far from the system call, the callers are not part of a stack's fingerprint. */
 FUNCTION(call_deeply, volatile char room[1024] = {0}; ask_peer(); byte += room[0])
 FUNCTION(ask_quickly, byte = 0; call_deeply())
@@ -370,7 +384,7 @@ int main(int argc, char **argv) {
         {"shared", scene_shared},     {"inode", scene_inode},
         {"deadlock", scene_deadlock}, {"storm", scene_storm},
         {"compute", scene_compute},   {"impatient", scene_impatient},
-        {"sprawl", scene_sprawl},
+        {"sprawl", scene_sprawl},     {"throng", scene_throng},
     };
 
     setlinebuf(stdout);
