@@ -150,10 +150,12 @@ static __always_inline void account_lock_wait(void *ctx, struct wait_cpu *cpu,
     totals->classes[class].wait_ns += wait_ns;
     load_add(&cpu->loads[class], now_ns, wait_ns);
     if (!budget_charge(&cpu->lock_budget, now_ns, LOCKS_PER_SECOND, LOCKS_PER_BURST) ||
-        !ring_has_room())
-        scale = load_draw(&cpu->loads[class], wait_ns, records_for(&cpu->loads[class]));
+        cpu->records.thinning || !ring_has_room())
+        scale = load_draw(&cpu->loads[class], wait_ns,
+                          records_thin(&cpu->records, records_for(&cpu->loads[class])));
     if (!scale)
         return;
+    records_charge(&cpu->records, now_ns);
 
     payload = capture_payload(LOCK_CONTEXT);
     if (!payload)

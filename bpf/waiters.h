@@ -90,11 +90,14 @@ __noinline int waiter_give_back(__u32 number) {
     if (!word || !waiter)
         return 0;
     waiter_step(waiter);
-    /* The compiler clears no more than 1 KiB at once. */
+    /* In parts, since the compiler cannot clear so much at once. */
     __builtin_memset(&waiter->sleep, 0,
                      __builtin_offsetof(struct waiter, sites) -
                          __builtin_offsetof(struct waiter, sleep));
-    __builtin_memset(waiter->sites, 0, sizeof(waiter->sites));
+    for (int position = 0; position <= OWN_SITE; position++) {
+        waiter->sites[position] = (struct sleep_site){0};
+        barrier();
+    }
     waiter_step(waiter);
     __sync_fetch_and_or(word, 1ULL << number % 64);
     return 0;

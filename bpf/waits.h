@@ -61,11 +61,12 @@ enum wait_flags {
     WAIT_FUTEX = 1 << 1,
     WAIT_KERNEL_LOCK = 1 << 2,
     WAIT_PREEMPTED = 1 << 3,
-    WAIT_BORROWED = 1 << 4,  /* the site's stack was taken at one sleep, and stands for many */
-    WAIT_SERVES = 1 << 5,    /* on a socket where a long silence is likely a client's, and idle */
-    WAIT_SHARED = 1 << 6,    /* other processes may use the futex */
-    WAIT_HAS_WAKE = 1 << 7,  /* a wake record refers to the site's stack */
-    WAIT_STACK_CUT = 1 << 8, /* the stack went into a crowded ring, and may lack its callers */
+    WAIT_BORROWED = 1 << 4,   /* the site's stack was taken at one sleep, and stands for many */
+    WAIT_SERVES = 1 << 5,     /* on a socket where a long silence is likely a client's, and idle */
+    WAIT_SHARED = 1 << 6,     /* other processes may use the futex */
+    WAIT_HAS_WAKE = 1 << 7,   /* a wake record refers to the site's stack */
+    WAIT_STACK_CUT = 1 << 8,  /* the stack went into a crowded ring, and may lack its callers */
+    WAIT_USED_AGAIN = 1 << 9, /* since site_to_replace() last passed it */
 };
 
 struct wait_lock_payload {
@@ -141,7 +142,7 @@ struct lock_wait {
 };
 
 /* A waiter's last site serves one sleep at a time, and the others are borrowed. */
-#define BORROWED_SITES 6
+#define BORROWED_SITES 14
 #define OWN_SITE BORROWED_SITES
 #define KNOWN_LOCKS 16
 #define LENGTH_CLASSES 8
@@ -172,8 +173,8 @@ struct sleep {
 };
 
 struct waiter {
-    __u32 sequence; /* odd while the sleep and the sites do not agree */
-    __u16 next_site;
+    __u32 sequence;   /* odd while the sleep and the sites do not agree */
+    __u16 next_site;  /* counts on, so the first round is over at BORROWED_SITES */
     __u16 capture_ns; /* how much longer its latest stack made that sleep */
     struct sleep sleep;
     __u32 fingerprints[BORROWED_SITES];

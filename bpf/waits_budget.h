@@ -4,6 +4,10 @@
  * Which waits get a record. Up to a budget on each CPU, every wait does. Past it, one in `scale`
  * does and stands for `scale` waits, so sums stay unbiased. Half of the records are then drawn
  * evenly, for the sake of counts, and half in proportion to the wait, for the sake of time.
+ *
+ * Each kind of wait has such a budget, so that a storm of one leaves records for the others. All
+ * kinds also share a larger one. A CPU that has used that up *thins*: it draws half as many records
+ * or fewer, until it can pay for them. So a server that waits all day costs far less than a burst.
  */
 
 #include "bpf/ring.h"
@@ -15,6 +19,10 @@
 /* Of waits for kernel locks, for futexes that are locks, and for the other futexes. */
 #define LOCKS_PER_SECOND 250
 #define LOCKS_PER_BURST 5000
+
+#define RECORDS_PER_SECOND 200
+#define RECORDS_PER_BURST 20000
+#define THINNING_MAX 3
 
 /* A load is halved every 134 ms, and so is that of the last 200 ms or so. */
 #define LOAD_EPOCH_SHIFT 27
@@ -44,6 +52,27 @@ static __always_inline bool budget_charge(__u64 *paid_ns, __u64 now_ns, __u64 pe
         owed_ns = credit_ns + BUDGET_COOLING_NS;
     *paid_ns = now_ns + owed_ns;
     return owed_ns <= credit_ns;
+}
+
+struct record_budget {
+    __u64 paid_ns;
+    __u64 thinning; /* the draws are halved so often */
+};
+
+/* Each second of debt past the burst thins once more. */
+static __always_inline void records_charge(struct record_budget *budget, __u64 now_ns) {
+    const __u64 credit_ns =
+        SECOND_NS / RECORDS_PER_SECOND * (RECORDS_PER_BURST - RECORDS_PER_SECOND);
+    __u64 owed_ns = budget->paid_ns > now_ns ? budget->paid_ns - now_ns : 0;
+
+    budget->thinning = owed_ns > credit_ns ? (owed_ns - credit_ns) / SECOND_NS : 0;
+    if (budget->thinning < THINNING_MAX)
+        owed_ns += SECOND_NS / RECORDS_PER_SECOND;
+    budget->paid_ns = now_ns + owed_ns;
+}
+
+static __always_inline __u64 records_thin(const struct record_budget *budget, __u64 records) {
+    return records >> budget->thinning;
 }
 
 static __always_inline bool ring_is_below(__u32 eighths) {

@@ -73,7 +73,7 @@ static __always_inline __u32 native_fingerprint(__u32 state) {
     const struct mm_struct___waits *mm = (void *)task->mm;
     const machine_registers *user = user_registers(task);
     __u64 start = mm->start_code, size = mm->end_code - start, sp = machine_sp(user), depth;
-    __u64 hash = mix(mix(start ?: task->pid, task->real_cred->uid.val), state);
+    __u64 hash = mix(mix(start ?: task->pid, task->real_cred->uid.val), (__u8)state);
     __u64 *words = capture_payload(SLEEP_CONTEXT);
 
     if (!state || task->flags & PF_KTHREAD)
@@ -97,7 +97,7 @@ static __always_inline __u32 native_fingerprint(__u32 state) {
                                 BPF_CORE_READ_BITFIELD(task_waits(task), in_iowait)));
 }
 
-static __always_inline __u32 stack_fingerprint(__u32 state) {
+__noinline __u32 stack_fingerprint(__u32 state) {
     return (native_fingerprint(state) + (state ? runtime_fingerprint(SLEEP_CONTEXT) : 0)) ?: 1;
 }
 

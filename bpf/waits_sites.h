@@ -10,6 +10,8 @@
 
 #define STACKS_PER_LOAD 24
 #define SITES_PER_SECOND 250
+#define REPLACEMENTS_PER_SECOND 250
+#define REPLACEMENTS_PER_BURST 2000
 #define SHORTEST_CLASS_NS 65536ULL
 /* The daemon keeps a borrowed stack for longer than this. */
 #define SHARED_STACK_NS SECOND_NS
@@ -91,7 +93,7 @@ __noinline int site_offer(struct waiter *waiter, __u64 length_ns) {
         most_us = offer_us;
     if (bpf_get_prandom_u32() % most_us < offer_us) {
         site_send(waiter, waiter->sleep.offers_to, 0, 0);
-        waiter->sites[OWN_SITE].flags |= WAIT_BORROWED;
+        waiter->sites[OWN_SITE].flags |= WAIT_BORROWED | WAIT_USED_AGAIN;
         *site = waiter->sites[OWN_SITE];
     }
     site->most_us = most_us < -1U ? most_us : -1U;
@@ -99,11 +101,24 @@ __noinline int site_offer(struct waiter *waiter, __u64 length_ns) {
 }
 
 /* The position of the site with this fingerprint, or OWN_SITE. */
-static __always_inline int site_find(const struct waiter *waiter, __u32 fingerprint) {
-    for (int position = 0; position < BORROWED_SITES; position++)
+__noinline int site_find(const struct waiter *waiter, __u32 fingerprint) {
+    for (int position = 0; waiter && position < BORROWED_SITES; position++)
         if (waiter->fingerprints[position] == fingerprint)
             return position;
     return OWN_SITE;
+}
+
+/* Goes round the borrowed sites, to the first that has not been used again since the last round. */
+__noinline int site_to_replace(struct waiter *waiter) {
+    for (int i = 0; waiter && i < BORROWED_SITES; i++) {
+        struct sleep_site *site = waiter_site(waiter, waiter->next_site % BORROWED_SITES);
+
+        if (!site || !(site->flags & WAIT_USED_AGAIN))
+            break;
+        site->flags &= ~WAIT_USED_AGAIN;
+        waiter->next_site++;
+    }
+    return waiter ? waiter->next_site % BORROWED_SITES : 0;
 }
 
 /* Starts a site for the current sleep, and prepares the record of its stack. */
@@ -139,28 +154,42 @@ static __always_inline int facts_of(int facts, __u32 state) {
     return facts == FACTS_NOT_KNOWN ? reason_of_sleep(state) : facts;
 }
 
+/* A refusal costs nothing, or a crowd of threads would never get their sites. */
+static __always_inline bool site_is_affordable(__u64 *budget, __u64 now_ns, __u64 per_second,
+                                               __u64 burst) {
+    __u64 paid_ns = *budget;
+
+    if (!budget_charge(&paid_ns, now_ns, per_second, burst))
+        return false;
+    *budget = paid_ns;
+    return true;
+}
+
 /*
  * Takes a borrowed site for a new fingerprint. If another thread has just sent a stack with that
- * fingerprint, it serves. If stacks cannot be afforded, the sleep goes to a site for its reason.
+ * fingerprint, it serves. If a stack cannot be afforded, or the thread keeps replacing its sites,
+ * the sleep goes to a site for its reason. NEED_NOTHING: it had that one already.
  */
 __noinline int site_borrow(struct waiter *waiter, __u32 stack, __u32 stamp, int facts,
                            __u64 now_ns) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
     __u32 fingerprint = (stack ^ stamp) | 1;
     struct shared_stack *shared;
-    __u64 position, paid_ns, same_as_id = 0;
+    __u64 position, same_as_id = 0;
     int need = NEED_TASK;
+    bool has_room;
 
     if (!cpu || !waiter)
         return NEED_NOTHING;
     shared = &cpu->shared_stacks[stack % SHARED_STACKS];
-    paid_ns = cpu->site_budget;
     facts |= WAIT_BORROWED << REASON_FLAGS_SHIFT;
-    if (shared->fingerprint == stack && now_ns - shared->sent_ns < SHARED_STACK_NS) {
+    has_room = waiter->next_site < BORROWED_SITES ||
+               site_is_affordable(&cpu->replacement_budget, now_ns, REPLACEMENTS_PER_SECOND,
+                                  REPLACEMENTS_PER_BURST);
+    if (has_room && shared->fingerprint == stack && now_ns - shared->sent_ns < SHARED_STACK_NS) {
         same_as_id = shared->stack_id;
-    } else if (budget_charge(&paid_ns, now_ns, SITES_PER_SECOND, SITES_PER_SECOND)) {
-        /* A refusal costs nothing, or a crowd of threads would never get their sites. */
-        cpu->site_budget = paid_ns;
+    } else if (has_room &&
+               site_is_affordable(&cpu->site_budget, now_ns, SITES_PER_SECOND, SITES_PER_SECOND)) {
         need = NEED_STACK;
         facts |= ring_is_crowded() ? WAIT_STACK_CUT << REASON_FLAGS_SHIFT : 0;
     } else {
@@ -169,7 +198,8 @@ __noinline int site_borrow(struct waiter *waiter, __u32 stack, __u32 stamp, int 
         if (waiter->sleep.site != OWN_SITE)
             return NEED_NOTHING;
     }
-    position = waiter->next_site++ % BORROWED_SITES;
+    position = site_to_replace(waiter);
+    waiter->next_site++;
     site_send(waiter, position, 0, 0);
     site_open(waiter, position, facts, same_as_id);
     if (!IS_BELOW(position, BORROWED_SITES))
@@ -190,38 +220,51 @@ static __always_inline bool ring_takes_own_stack(void) {
     return last && last->record.flags & STACK_COPIED ? ring_is_below(5) : ring_has_room();
 }
 
+/* Whether this sleep is within the budget in which each has its own stack. */
+static __always_inline bool sleep_is_calm(struct wait_cpu *cpu, bool futex, int facts,
+                                          __u64 now_ns) {
+    if (futex && !cpu->records.thinning &&
+        budget_charge((__u8)facts == REASON_LOCK ? &cpu->futex_budgets[1] : &cpu->futex_budgets[0],
+                      now_ns, LOCKS_PER_SECOND, LOCKS_PER_BURST))
+        return true;
+    load_add(&cpu->sleep_load, now_ns, 0);
+    return !futex && cpu->sleep_load.count <= records_thin(&cpu->records, STACKS_PER_LOAD);
+}
+
 /* Sets the site of the current task's sleep, and gives an enum site_need. */
 __noinline int site_choose(struct waiter *waiter, __u32 state, int facts, __u64 now_ns) {
     bool futex = facts != FACTS_NOT_KNOWN && facts >> REASON_FLAGS_SHIFT & WAIT_FUTEX;
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
-    bool calm =
-        futex && cpu &&
-        budget_charge((__u8)facts == REASON_LOCK ? &cpu->futex_budgets[1] : &cpu->futex_budgets[0],
-                      now_ns, LOCKS_PER_SECOND, LOCKS_PER_BURST);
     struct sleep_site *site;
     __u32 stack, stamp;
+    int need;
 
     if (!cpu || !waiter)
         return NEED_NOTHING;
-    if (!calm)
-        load_add(&cpu->sleep_load, now_ns, 0);
-    calm |= !futex && cpu->sleep_load.count <= STACKS_PER_LOAD;
-    if (!calm || !ring_takes_own_stack()) {
-        stack = stack_fingerprint(state);
+    if (!sleep_is_calm(cpu, futex, facts, now_ns) || !ring_takes_own_stack()) {
+        stack = waiter->sleep.key_is_place ? waiter->sleep.lock_key : stack_fingerprint(state);
         stack += facts != FACTS_NOT_KNOWN && facts >> REASON_FLAGS_SHIFT & WAIT_KERNEL_LOCK ? 2 : 0;
         stamp = key_of(task_stamp(bpf_get_current_task_btf()));
         waiter->sleep.site = site_find(waiter, (stack ^ stamp) | 1);
-        site = waiter_site(waiter, waiter->sleep.site);
-        if (!site || waiter->sleep.site == OWN_SITE)
-            return site_borrow(waiter, stack, stamp, facts_of(facts, state), now_ns);
+        if (waiter->sleep.site == OWN_SITE) {
+            facts = facts_of(facts, state);
+            need = site_borrow(waiter, stack, stamp, facts, now_ns);
+            if (need != NEED_NOTHING)
+                return need;
+        }
+        site = waiter_current_site(waiter);
+        if (!site)
+            return NEED_NOTHING;
+        site->flags |= WAIT_USED_AGAIN;
         if (futex)
             site->reason = facts;
-        if ((!(site->flags & WAIT_STACK_CUT) &&
-             key_of(now_ns) * cpu->sleep_load.count >> 32 >= STACKS_PER_LOAD) ||
+        if ((!(site->flags & WAIT_STACK_CUT) && key_of(now_ns) * cpu->sleep_load.count >> 32 >=
+                                                    records_thin(&cpu->records, STACKS_PER_LOAD)) ||
             ring_is_crowded())
             return NEED_NOTHING;
         waiter->sleep.offers_to = waiter->sleep.site;
     }
+    records_charge(&cpu->records, now_ns);
     site_open(waiter, OWN_SITE, facts_of(facts, state), 0);
     return NEED_STACK;
 }

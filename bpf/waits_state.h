@@ -30,9 +30,11 @@ struct wait_cpu {
     struct lock_wait spins[SPIN_SLOTS];
     struct wait_load loads[WAIT_CLASS_COUNT];
 
+    struct record_budget records;
     __u64 stacks_sent;
     __u64 futex_budgets[2]; /* of the idle ones and the locks */
     __u64 site_budget;
+    __u64 replacement_budget;
     __u64 wake_budgets[2];
     struct wait_load sleep_load;
     struct wait_load spread_loads[2]; /* of futexes: the idle ones and the locks */

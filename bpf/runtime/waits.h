@@ -21,7 +21,8 @@ static __always_inline int runtime_begin_current(__u32 context) {
 
     if (!options || task->flags & PF_KTHREAD || !may_read_user() ||
         !(runtime_may_know(task_pid(task, options)) ||
-          runtime_may_know(task_pid(task->group_leader->real_parent, options))))
+          (task->group_leader->flags & PF_FORKNOEXEC &&
+           runtime_may_know(task_pid(task->group_leader->real_parent, options)))))
         return RUNTIME_NONE;
     return runtime_begin(context, task_pid(task, options), task_image_id(task));
 }

@@ -158,6 +158,15 @@ def test_a_thread_that_used_up_the_stacks_gets_one_again_and_keeps_it_past_exec(
     assert "[unknown]" not in callers
 
 
+@pytest.mark.unsanitized
+def test_a_thread_with_more_places_than_sites_has_stacks_by_time(daemon, delays):
+    child = daemon.scope.run(delays, "roam")
+    blocked = daemon.json("report", "-e", "off-cpu", "--tid", child.pid, "--children", "-s", "sym")
+    callers = sums(blocked["entries"], "symbol", field="children_period")
+    assert callers["roam_slowly"] == pytest.approx(int(child.output()), rel=0.3)
+    assert callers["scene_roam"] > 0.9 * blocked["period"] and not blocked["lost"]
+
+
 def test_a_convoy_is_charged_to_the_slow_holder_and_not_to_the_wakers(daemon, convoy):
     entries = daemon.json("lock", "--holders", "-v", "-p", convoy.pid)["entries"]
     assert share(sums(entries, "holder_symbol"), "rebuild_table") > 0.8

@@ -345,11 +345,11 @@ static void scene_storm(void) {
            clock_ns(CLOCK_MONOTONIC) - start_ns - clock_ns(CLOCK_THREAD_CPUTIME_ID));
 }
 
-static __attribute__((noinline)) void doze_below(size_t bytes) {
+static __attribute__((noinline)) void doze_below(size_t bytes, unsigned length_us) {
     volatile char room[bytes];
 
     room[0] = 0;
-    usleep(1);
+    usleep(length_us);
     byte += room[0];
 }
 
@@ -361,12 +361,29 @@ static void scene_sprawl(void) {
 
     keep_to_one_cpu();
     for (size_t i = 1; i <= 1000; i++)
-        doze_below(16 * i);
+        doze_below(16 * i, 1);
     settled_ns = -blocked_ns();
     settle_down();
     printf("%ld\n", settled_ns + blocked_ns());
     /* The last of those sleeps are counted only once another program has taken over. */
     MUST(execlp("sleep", "sleep", "0.01", NULL) == 0);
+}
+
+FUNCTION(roam_quickly, for (size_t i = 1; i <= 40; i++) doze_below(16 * i, 1))
+FUNCTION(roam_slowly, for (size_t i = 41; i <= 60; i++) doze_below(16 * i, 300))
+
+/* Keeps coming back to more places than a thread has sites for. */
+static void scene_roam(void) {
+    long slow_ns = 0;
+
+    keep_to_one_cpu();
+    for (int i = 0; i < 250; i++) {
+        roam_quickly();
+        slow_ns -= blocked_ns();
+        roam_slowly();
+        slow_ns += blocked_ns();
+    }
+    printf("%ld\n", slow_ns);
 }
 
 static void scene_compute(void) {
@@ -385,6 +402,7 @@ int main(int argc, char **argv) {
         {"deadlock", scene_deadlock}, {"storm", scene_storm},
         {"compute", scene_compute},   {"impatient", scene_impatient},
         {"sprawl", scene_sprawl},     {"throng", scene_throng},
+        {"roam", scene_roam},
     };
 
     setlinebuf(stdout);
