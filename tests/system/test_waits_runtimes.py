@@ -55,6 +55,14 @@ def test_an_idle_openmp_team_waits_for_no_lock(daemon, programs):
     assert types["condvar"] > 0.9e9 and types["futex"] < 0.02 * types["condvar"]
 
 
+def test_a_lock_that_is_made_of_a_condition_variable_is_a_lock(daemon, programs):
+    child = daemon.scope.run(programs.compile("gates.cc", compiler="g++"))
+    entries = daemon.json("waits", "--reason", "lock,sleep,idle", "-p", child.pid)["entries"]
+    assert {entry["symbol"]: entry["reason"] for entry in entries if entry["wait_total"] > 0.1e9} == {
+        "Gate::lock": "lock", "row_lock": "lock", "hold_lock": "sleep", "wait_for_work": "idle",
+        "main": "idle"}
+
+
 def after_warming_up(daemon, child, enough):
     """Filters for a span after the runtime's frames have begun to show, with seconds of locking."""
     child.wait_for_output("ready")

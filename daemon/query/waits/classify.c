@@ -77,6 +77,17 @@ static bool is_unnamed_plumbing(struct wait_classes *classes, uint32_t stack) {
            role_at(classes, stack).claim == CLAIM_FIRM;
 }
 
+/* Which holds: the claim of the frames so far, or that of their caller. */
+static struct role weigh_claims(struct role inner, struct role caller) {
+    if (caller.claim == CLAIM_OWN_LOCK)
+        return inner.reason == REASON_IDLE
+                   ? (struct role){.claim = CLAIM_FIRM, .reason = REASON_LOCK}
+                   : inner;
+    if (inner.claim == CLAIM_FIRM)
+        return caller.claim == CLAIM_FIRM && caller.reason == REASON_LOCK ? caller : inner;
+    return caller.claim ? caller : inner;
+}
+
 static struct verdict judge_stack(struct wait_classes *classes, uint32_t stack) {
     struct verdict verdict = {.site = stack, .reason = NO_OPINION, .known = true};
     struct role claimed = {0};
@@ -92,8 +103,7 @@ static struct verdict judge_stack(struct wait_classes *classes, uint32_t stack) 
                 role.rank == RANK_PROGRAM && symbol_at(classes, stack)->kind != FRAME_KIND_NATIVE
                     ? (struct role){.claim = CLAIM_WEAK, .reason = REASON_LOCK}
                     : (struct role){.claim = CLAIM_BEHAVIOUR};
-        if (role.claim && claimed.claim != CLAIM_FIRM)
-            claimed = role;
+        claimed = weigh_claims(claimed, role);
         if (role.rank > rank) {
             rank = role.rank;
             verdict.site = stack;

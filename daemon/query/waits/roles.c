@@ -30,7 +30,14 @@ static const char *const locks[] = {
     "java.util.concurrent.locks.*Lock.lock*", "java.util.concurrent.locks.StampedLock.*",
     "LWLockAcquire*", "LWLockWaitForVar", "LWLockRelease*", "ProcSleep", "WaitOnLock",
     "LockAcquire*", "XactLockTableWait", "LockTuple", "LockRelation*", "LockBuffer", "s_lock",
-    "perform_spin_delay", NULL,
+    "perform_spin_delay", "std::*shared_mutex_base::lock*", "sync_array_wait_event",
+    "TTASEventMutex<*", "mutex_enter_inline*", "*rw_lock_[sx]*_lock*", "MDL_wait::timed_wait", NULL,
+};
+
+static const char *const own_locks[] = {
+    "*[:._][Ll]ock", "*[:._]lock_shared", "*[:._][Ll]ockShared", "*[:.][Rr]eadLock",
+    "*[:.][Ww]riteLock", "*_rdlock", "*_wrlock", "*[Ll]ock[:._]acquire*", "*[Ll]ock::acquire*",
+    "lock_wait", "lock_wait_suspend_thread", NULL,
 };
 
 static const char *const idlers[] = {
@@ -68,7 +75,7 @@ static const char *const plumbing[] = {
     "epoll_*wait", "accept", "accept4", "connect", "flock", "fcntl*", "*nanosleep", "usleep",
     "sleep", "wait4", "waitpid", "pthread_*", "sem_post*", "std::sys::*futex*", "runtime.futex*",
     "parking_lot_core::*", "absl::*synchronization_internal::*", "AbslInternalPerThreadSem*",
-    "WaitEventSetWait*", "WaitLatch*", "SetLatch", "pg_usleep", NULL,
+    "WaitEventSetWait*", "WaitLatch*", "SetLatch", "pg_usleep", "os_event[:_]*", NULL,
 };
 
 static const char *const allocators[] = {
@@ -136,6 +143,11 @@ static void bare_name(const char *name, char *bare, size_t size) {
     snprintf(bare, size, "%.*s", (int)strcspn(name, "("), name);
 }
 
+static struct role role_of_own(enum role_rank rank, const char *name) {
+    return (struct role){rank, name_matches_any(own_locks, name) ? CLAIM_OWN_LOCK : CLAIM_NONE,
+                         REASON_LOCK};
+}
+
 struct role role_of_symbol(const struct name_symbol *symbol, const char *path) {
     bool is_native = symbol->kind == FRAME_KIND_NATIVE || symbol->kind == FRAME_KIND_JIT;
     char name[256];
@@ -144,7 +156,7 @@ struct role role_of_symbol(const struct name_symbol *symbol, const char *path) {
         return (struct role){.rank = name_matches_any(kernel_locks, symbol->name) ? RANK_KERNEL_LOCK
                                                                                   : RANK_KERNEL};
     if (!is_native && !is_standard_library(symbol, path))
-        return (struct role){.rank = RANK_PROGRAM};
+        return role_of_own(RANK_PROGRAM, symbol->name);
     bare_name(symbol->name, name, sizeof(name));
     for (size_t i = 0; i < ARRAY_SIZE(waiting_functions); i++)
         if (name_matches_any(waiting_functions[i].names, name))
@@ -158,5 +170,5 @@ struct role role_of_symbol(const struct name_symbol *symbol, const char *path) {
         return (struct role){.rank = RANK_PLUMBING};
     if (name_matches_any(runtime_functions, name) || name_matches_any(runtime_files, path))
         return (struct role){.rank = RANK_RUNTIME};
-    return (struct role){.rank = name_matches_any(system_files, path) ? RANK_SYSTEM : RANK_PROGRAM};
+    return role_of_own(name_matches_any(system_files, path) ? RANK_SYSTEM : RANK_PROGRAM, name);
 }

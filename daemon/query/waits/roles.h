@@ -26,8 +26,10 @@ enum role_claim {
     CLAIM_BEHAVIOUR,
     /* As CLAIM_BEHAVIOUR, but a lock if the program's own interpreted code is the caller. */
     CLAIM_INTERPRETER_LOCK,
-    /* Holds whatever the callers are: a mutex inside a wait for a condition is a lock. */
+    /* Holds unless a lock is the caller. A mutex inside a wait for a condition is a lock too. */
     CLAIM_FIRM,
+    /* The program's own lock. What would be an idle wait inside it is a wait for that lock. */
+    CLAIM_OWN_LOCK,
 };
 
 struct role {
