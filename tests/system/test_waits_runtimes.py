@@ -86,6 +86,27 @@ def test_a_python_lock_is_told_from_queues_and_pools(daemon):
     assert shares(holders, "holder_symbol")["rebuild"] > 0.7
 
 
+def test_a_lock_among_python_processes_is_told_from_their_idle_pool(daemon):
+    child = daemon.scope.start("/usr/bin/python3", "-uc", """
+import multiprocessing, threading, time
+lock = multiprocessing.Lock()
+def take_turns():
+    while True:
+        with lock:
+            time.sleep(0.02)
+        time.sleep(0.002)
+with multiprocessing.Pool(3) as pool:
+    for _ in range(3):
+        threading.Thread(target=take_turns).start()
+    print("ready")
+    while True:
+        pool.apply(time.sleep, [0.01])
+""")
+    span = after_warming_up(daemon, child, "take_turns")[2:]
+    locks = daemon.json("waits", "--reason", "lock", "--tree", child.pid, *span)
+    assert shares(locks["entries"], "symbol")["take_turns"] > 0.8 and locks["period"] > 1e9
+
+
 def test_a_wait_inside_a_system_library_is_its_callers(daemon):
     child = daemon.scope.start("/usr/bin/python3", "-uc", """
 import contextlib, sqlite3
@@ -113,6 +134,9 @@ def test_java_locks_are_told_from_pools_and_from_sleep(daemon, programs):
         assert (entries[0]["reason"], entries[0]["symbol"]) == ("lock", f"com.acme.Pool.{site}")
         assert 0.2 < shares(entries, "reason")["sleep"] < 0.5
         assert shares(entries, "reason")["idle"] < 0.05
+    # Only its behaviour says that a semaphore is a lock, and that takes some waits to tell.
+    top = daemon.json("waits", "--comm", "permitted", "--reason", "lock,idle", *filters)["entries"][0]
+    assert (top["reason"], top["symbol"]) == ("lock", "com.acme.Pool.usePermit")
     assert shares(daemon.json("waits", "--comm", "pooled", "--reason", "lock,idle",
                               *filters)["entries"], "reason")["idle"] > 0.95
 

@@ -48,9 +48,10 @@ static const char *const idlers[] = {
     "std::*Thread::park*", "std::*Parker*", "parking_lot::condvar::*", "rayon_core::sleep::*",
     "tokio::*::park*", "runtime.notesleep*", "runtime.notetsleep*", "runtime.mPark*",
     "runtime.sysmon", "Condition.wait", "Thread._wait_for_tstate_lock", "Thread.join",
-    "_queue_SimpleQueue_get*", "ObjectMonitor::wait", "*$ConditionObject.await*",
+    "_queue_SimpleQueue_get*", "Queue.get", "SimpleQueue.get",
+    "ObjectMonitor::wait", "*$ConditionObject.await*",
     "java.util.concurrent.*Queue.*", "java.util.concurrent.*.await*",
-    "java.util.concurrent.FutureTask.get", "java.util.concurrent.Semaphore.*",
+    "java.util.concurrent.FutureTask.get",
     "java.util.concurrent.CompletableFuture.waitingGet", NULL,
 };
 
@@ -66,7 +67,11 @@ static const char *const weak_idlers[] = {
 
 static const char *const weak_locks[] = {"PGSemaphore*ock", NULL};
 static const char *const parkers[] = {"Unsafe_Park*", "Parker::park", NULL};
-static const char *const interpreter_locks[] = {"PyThread_acquire_lock*", "_PyMutex_Lock*", NULL};
+
+static const char *const interpreter_locks[] = {
+    "PyThread_acquire_lock*", "_PyMutex_Lock*", "_multiprocessing_SemLock_*", "SemLock.__enter__",
+    NULL,
+};
 
 static const char *const plumbing[] = {
     "syscall", "futex_wa*", "__*", "_IO_*", "_dl_*", "_start", "start_thread", "clone", "clone3",
@@ -109,6 +114,7 @@ static const char *const system_files[] = {
 };
 
 static const char *const idle_files[] = {"_queue.cpython-*", NULL};
+static const char *const interpreter_lock_files[] = {"_multiprocessing.cpython-*", NULL};
 static const char *const python_packages[] = {"*/site-packages/*", "*/dist-packages/*", NULL};
 static const char *const python_library[] = {"*/lib*/python3*/*", "<frozen *>", NULL};
 /* clang-format on */
@@ -165,6 +171,8 @@ struct role role_of_symbol(const struct name_symbol *symbol, const char *path) {
         return (struct role){.rank = RANK_LIBRARY};
     if (name_matches_any(idle_files, symbol->dso))
         return (struct role){RANK_PLUMBING, CLAIM_FIRM, REASON_IDLE};
+    if (name_matches_any(interpreter_lock_files, symbol->dso))
+        return (struct role){.rank = RANK_PLUMBING, .claim = CLAIM_INTERPRETER_LOCK};
     if (name_matches_any(plumbing, name) || name_matches_any(allocators, name) ||
         name_matches_any(plumbing_files, symbol->dso) || !*path)
         return (struct role){.rank = RANK_PLUMBING};

@@ -2,12 +2,14 @@ package com.acme;
 
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** Threads fight over a monitor and over a ReentrantLock, beside an idle pool. */
+/** Threads fight over a monitor, a ReentrantLock and a Semaphore, beside an idle pool. */
 public class Pool {
     static final Object MONITOR = new Object();
     static final ReentrantLock LOCK = new ReentrantLock(true);
+    static final Semaphore PERMITS = new Semaphore(1, true);
 
     static void pause(long milliseconds) {
         try {
@@ -29,6 +31,12 @@ public class Pool {
         LOCK.unlock();
     }
 
+    static void usePermit() {
+        PERMITS.acquireUninterruptibly();
+        pause(20);
+        PERMITS.release();
+    }
+
     static void repeat(String name, Runnable action) {
         new Thread(() -> {
             for (;; pause(1))
@@ -42,6 +50,7 @@ public class Pool {
         for (int i = 0; i < 3; i++) {
             repeat("monitored", Pool::useMonitor);
             repeat("locking", Pool::useLock);
+            repeat("permitted", Pool::usePermit);
         }
         for (System.out.println("ready");; pause(30))
             pool.submit(() -> {});
