@@ -31,11 +31,17 @@ enum section {
     SECTION_ROW_WEIGHTS = 19,
     SECTION_ROW_CPU_TIMES = 20,
     SECTION_ROW_WAITS = 21,
-    SECTION_ROW_SPREADS = 22,
+    SECTION_ROW_SPREADS = 22, /* only in format 1 */
     SECTION_WAIT_DETAILS = 23,
     SECTION_TASK_BUILDS = 24,
     SECTION_PARTS = 25,
     SECTION_TASK_GROUPS = 26,
+    SECTION_CALLEE_COUNTS = 27,
+    SECTION_SPREAD_FORMS = 28,
+    SECTION_SPREAD_MASKS = 29,
+    SECTION_SPREAD_COUNTS = 30,
+    SECTION_SPREAD_RESTS = 31,
+    SECTION_SPREAD_EXTREMES = 32,
     SECTION_COUNT,
     /* A reader skips unknown sections from here on. One below makes the block unreadable. */
     SECTION_FIRST_OPTIONAL = 64,
@@ -45,23 +51,31 @@ enum section {
 #define SHAPE_RADIX 4
 #define SHAPE_MANY_ROWS 3
 
+enum spread_form {
+    SPREAD_EVEN,  /* all of the row's waits were equally long */
+    SPREAD_EMPTY, /* none has a known length */
+    SPREAD_FROM,  /* plus the lowest bucket in use */
+};
+
 /* What one sample of an event usually weighs. Rows store their difference from it. */
 struct event_units {
     uint64_t weight;
     uint64_t cpu_ns;
 };
 
-/* Appends the block to `out`. The table's parts must be distinct, as table_merge() leaves them. */
+/*
+ * Appends the block to `out`. The table's parts must be distinct, as table_merge() leaves them.
+ * Only waits for locks keep their shortest and longest; for others the buckets bound those.
+ */
 int codec_encode(const struct table *table, int compression_level, struct buffer *out);
 
 /* What to decode. Leaving things out saves the time to build and to merge them. */
 struct codec_wishes {
     unsigned detail;        /* DETAIL_CPU and DETAIL_CALLERS are honoured */
     unsigned kinds;         /* 1 << EVENT_* */
-    bool one_tick;          /* every row goes to tick 0 */
+    bool one_tick;          /* every row and counter goes to tick 0 */
     struct task_test tasks; /* a group in which none passes gives no rows */
-    bool outline;           /* no spreads; and of a summary, that half */
-    uint64_t tick_ns;       /* unless 0, the length of the one tick, which takes the counters too */
+    bool no_spreads;
 };
 
 #define CODEC_EVERYTHING ((struct codec_wishes){.detail = DETAIL_ALL, .kinds = ~0U})

@@ -186,7 +186,6 @@ static void decode_header(struct block_decoder *decoder) {
     table->tick_ns = get(decoder, SECTION_HEADER);
     table->dropped = get(decoder, SECTION_HEADER);
     require(decoder, table->tick_ns > 0);
-    table->tick_ns = decoder->wishes.tick_ns ?: table->tick_ns;
     for (uint64_t last_ns = table->start_ns; has_more(decoder, SECTION_HEADER);) {
         uint64_t start_ns = get_change(decoder, SECTION_HEADER, last_ns);
 
@@ -202,7 +201,7 @@ static void decode_header(struct block_decoder *decoder) {
     while (has_more(decoder, SECTION_COUNTERS)) {
         struct table_counter counter;
 
-        counter.tick = get(decoder, SECTION_COUNTERS) * !decoder->wishes.tick_ns;
+        counter.tick = get(decoder, SECTION_COUNTERS) * !decoder->wishes.one_tick;
         counter.name = as_string(decoder, get(decoder, SECTION_COUNTERS));
         counter.value = get(decoder, SECTION_COUNTERS);
         allocated(decoder, vector_push(&table->counters, counter));
@@ -324,6 +323,9 @@ static void decode_wait_details(struct block_decoder *decoder) {
 
 static void decode_callees(struct block_decoder *decoder) {
     size_t frames = part_frame_count(decoder);
+    /* In format 1, each count comes before its list. */
+    enum section counts =
+        has_more(decoder, SECTION_CALLEE_COUNTS) ? SECTION_CALLEE_COUNTS : SECTION_CALLEES;
     uint32_t first = 0, total = 0;
 
     if (decoder->error ||
@@ -337,7 +339,7 @@ static void decode_callees(struct block_decoder *decoder) {
     memset(decoder->leaf_stacks.items, 0, frames * sizeof(*decoder->leaf_stacks.items));
     starts[0] = 0;
     for (size_t caller = 0; caller <= frames; starts[++caller] = total) {
-        uint64_t count = get(decoder, SECTION_CALLEES);
+        uint64_t count = get(decoder, counts);
 
         if (!count)
             continue;
@@ -351,25 +353,47 @@ static void decode_callees(struct block_decoder *decoder) {
     }
 }
 
-/* Returns its position in the table. */
-static uint32_t decode_spread(struct block_decoder *decoder, const struct table_row *row) {
-    struct table *table = decoder->table;
-    uint64_t used = get_mixed(decoder, SECTION_ROW_SPREADS, false);
-    struct table_spread *spread;
+static struct table_spread even_spread(const struct table_row *row) {
+    return table_spread_of(row->weight / MAX(row->count, 1), row->count);
+}
 
-    if (!allocated(decoder, vector_reserve(&table->spreads, 1)) ||
-        !require(decoder, used <= 1ULL << SPREAD_BUCKETS))
-        return 0;
-    spread = &table->spreads.items[table->spreads.count];
-    if (!used--) {
-        *spread = table_spread_of(row->weight / MAX(row->count, 1), row->count);
-        return table->spreads.count++;
-    }
-    *spread = (struct table_spread){.min_ns = get_mixed(decoder, SECTION_ROW_SPREADS, false)};
-    spread->max_ns = spread->min_ns + get_mixed(decoder, SECTION_ROW_SPREADS, false);
+static void decode_extremes(struct block_decoder *decoder, enum section section,
+                            struct table_spread *spread) {
+    spread->min_ns = get_mixed(decoder, section, false);
+    spread->max_ns = spread->min_ns + get_mixed(decoder, section, false);
+}
+
+static void decode_format_1_spread(struct block_decoder *decoder, const struct table_row *row,
+                                   struct table_spread *spread) {
+    uint64_t used = get(decoder, SECTION_ROW_SPREADS);
+
+    *spread = used ? (struct table_spread){0} : even_spread(row);
+    if (!require(decoder, used <= 1ULL << SPREAD_BUCKETS) || !used--)
+        return;
+    decode_extremes(decoder, SECTION_ROW_SPREADS, spread);
     for (; used; used &= used - 1)
         spread->buckets[__builtin_ctzll(used)] = get(decoder, SECTION_ROW_SPREADS);
-    return table->spreads.count++;
+}
+
+static void decode_spread(struct block_decoder *decoder, const struct table_row *row,
+                          struct table_spread *spread) {
+    uint32_t form =
+        below(decoder, get(decoder, SECTION_SPREAD_FORMS), SPREAD_FROM + SPREAD_BUCKETS);
+    uint64_t left = row->count, used;
+
+    *spread = form == SPREAD_EVEN ? even_spread(row) : (struct table_spread){0};
+    if (form < SPREAD_FROM)
+        return;
+    used = (get_mixed(decoder, SECTION_SPREAD_MASKS, false) << 1 | 1) << (form - SPREAD_FROM);
+    if (!require(decoder, used < 1ULL << SPREAD_BUCKETS))
+        return;
+    spread->min_ns = used & -used;
+    for (; used & (used - 1); used &= used - 1)
+        left -= spread->buckets[__builtin_ctzll(used)] = get(decoder, SECTION_SPREAD_COUNTS);
+    spread->buckets[__builtin_ctzll(used)] = get_change(decoder, SECTION_SPREAD_RESTS, left);
+    spread->max_ns = 2 * used - 1;
+    if (event_kinds[decoder->table->events.items[row->key.event].kind].has_lock)
+        decode_extremes(decoder, SECTION_SPREAD_EXTREMES, spread);
 }
 
 static bool wishes_for_kind(const struct block_decoder *decoder, enum event_kind kind) {
@@ -396,11 +420,15 @@ static unsigned wished_groups(struct block_decoder *decoder) {
 static void decode_wait_row(struct block_decoder *decoder, struct table_row *row) {
     struct table *table = decoder->table;
     uint64_t wait = get_change(decoder, SECTION_ROW_WAITS, decoder->last_wait);
-    bool has_spread = table_row_is_wait(table, row) && !decoder->wishes.outline;
+    bool has_spread = table_row_is_wait(table, row) && !decoder->wishes.no_spreads;
 
     decoder->last_wait = wait;
     row->key.wait = POSITION(decoder, waits, wait);
-    row->spread = has_spread ? decode_spread(decoder, row) : 0;
+    if (has_spread && allocated(decoder, vector_reserve(&table->spreads, 1))) {
+        row->spread = table->spreads.count++;
+        (has_more(decoder, SECTION_ROW_SPREADS) ? decode_format_1_spread : decode_spread)(
+            decoder, row, &table->spreads.items[row->spread]);
+    }
     if (wishes_for_kind(decoder, table->events.items[row->key.event].kind))
         allocated(decoder, vector_push(&table->rows, *row));
     else if (row->spread)

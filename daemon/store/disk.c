@@ -5,7 +5,6 @@
 #include "common/timespan.h"
 #include "daemon/store/database.h"
 #include "daemon/store/store.h"
-#include "daemon/store/summary.h"
 
 void change_release(struct change *change) {
     block_unref(change->added);
@@ -293,15 +292,16 @@ static int read_block(struct history *history, const struct block *block, struct
     return r == 0 && out->size != block->size ? -EBADMSG : r;
 }
 
-int disk_load(struct history *history, struct block *block, struct codec_wishes wishes,
-              struct block_decoder *decoder, const struct table **table) {
+int disk_load(struct history *history, struct block *block, enum summary_half half,
+              struct codec_wishes wishes, struct block_decoder *decoder,
+              const struct table **table) {
     struct buffer *bytes = block_decoder_input(decoder);
     const struct table *loaded = NULL;
     int r = block->damaged ? -EBADMSG : read_block(history, block, bytes);
     struct cursor content = cursor_over(bytes->bytes, bytes->size);
 
     if (block->summary)
-        content = summary_find_half(content, wishes.outline ? SUMMARY_OUTLINE : SUMMARY_LEAVES);
+        content = summary_find_half(content, half);
     if (r == 0)
         r = block_decoder_run(decoder, content.at, content.left, wishes, &loaded);
     if (r == 0 && (loaded->start_ns < block->start_ns || loaded->start_ns >= block->end_ns))

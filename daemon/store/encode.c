@@ -18,13 +18,6 @@
 /* A smaller section is not worth entropy tables of its own. */
 #define FLUSH_BYTES 512
 
-/* A kind goes into the first part that has it. Those that share stacks stay together. */
-static const unsigned part_kinds[] = {
-    1U << EVENT_SAMPLED,          1U << EVENT_OFF_CPU | 1U << EVENT_RUN_QUEUE,
-    1U << EVENT_MEMORY,           1U << EVENT_MEMORY_SIZE,
-    (1U << EVENT_KIND_COUNT) - 1,
-};
-
 DEFINE_CLEANUP(ZSTD_CCtx *, ZSTD_freeCCtx)
 
 /* Items sorted by a small key: those with key k are from order[starts[k]] up to the next key's. */
@@ -276,7 +269,7 @@ static void encode_callees_of(struct encoder *encoder, uint32_t caller, const ui
         encoder->choices[nodes[i]] = distinct - 1;
     }
     encoder->callee_counts[caller] = distinct;
-    put(encoder, SECTION_CALLEES, distinct);
+    put(encoder, SECTION_CALLEE_COUNTS, distinct);
     for (size_t i = 0; i < count; i++) {
         uint32_t frame = frame_of_node(encoder, nodes[i]);
 
@@ -311,20 +304,29 @@ static int encode_callees(struct encoder *encoder) {
 static void encode_spread(struct encoder *encoder, const struct table_row *row) {
     const struct table_spread *spread = &encoder->table->spreads.items[row->spread];
     struct table_spread even = table_spread_of(row->weight / MAX(row->count, 1), row->count);
-    uint64_t used = 0;
+    bool has_extremes = event_kinds[encoder->table->events.items[row->key.event].kind].has_lock;
+    uint64_t used = 0, left = row->count;
 
-    if (memcmp(spread, &even, sizeof(even)) == 0) {
-        put(encoder, SECTION_ROW_SPREADS, 0);
+    if (memcmp(spread->buckets, even.buckets, sizeof(even.buckets)) == 0 &&
+        (!has_extremes || (spread->min_ns == even.min_ns && spread->max_ns == even.max_ns))) {
+        put(encoder, SECTION_SPREAD_FORMS, SPREAD_EVEN);
         return;
     }
     for (size_t i = 0; i < SPREAD_BUCKETS; i++)
         used |= (uint64_t)(spread->buckets[i] != 0) << i;
-    put(encoder, SECTION_ROW_SPREADS, used + 1);
-    put(encoder, SECTION_ROW_SPREADS, spread->min_ns);
-    put(encoder, SECTION_ROW_SPREADS, spread->max_ns - spread->min_ns);
-    for (size_t i = 0; i < SPREAD_BUCKETS; i++)
-        if (spread->buckets[i])
-            put(encoder, SECTION_ROW_SPREADS, spread->buckets[i]);
+    put(encoder, SECTION_SPREAD_FORMS, used ? SPREAD_FROM + __builtin_ctzll(used) : SPREAD_EMPTY);
+    if (!used)
+        return;
+    put(encoder, SECTION_SPREAD_MASKS, used >> __builtin_ctzll(used) >> 1);
+    for (; used & (used - 1); used &= used - 1) {
+        put(encoder, SECTION_SPREAD_COUNTS, spread->buckets[__builtin_ctzll(used)]);
+        left -= spread->buckets[__builtin_ctzll(used)];
+    }
+    put_change(encoder, SECTION_SPREAD_RESTS, spread->buckets[__builtin_ctzll(used)], left);
+    if (has_extremes) {
+        put(encoder, SECTION_SPREAD_EXTREMES, spread->min_ns);
+        put(encoder, SECTION_SPREAD_EXTREMES, spread->max_ns - spread->min_ns);
+    }
 }
 
 static void encode_row(struct encoder *encoder, const struct table_row *row) {
@@ -416,11 +418,17 @@ static int feed(ZSTD_CCtx *context, const struct buffer *in, ZSTD_EndDirective d
     return 0;
 }
 
-static int compress_sections(ZSTD_CCtx *context, const struct buffer *sections,
-                             struct buffer *out) {
+/* Fills in the directory, and appends one zstd frame. */
+static int compress_sections(ZSTD_CCtx *context, struct buffer *sections, struct buffer *out) {
     size_t raw_size = 0, size_before = out->size;
     bool failed = false;
 
+    for (size_t i = 1; i < SECTION_COUNT; i++)
+        if (sections[i].size) {
+            buffer_append_uleb128(sections, i);
+            buffer_append_uleb128(sections, sections[i].size);
+        }
+    buffer_append_uleb128(sections, 0);
     for (size_t i = 0; i < SECTION_COUNT; i++) {
         raw_size += sections[i].size;
         failed |= sections[i].failed;
@@ -443,41 +451,29 @@ static int compress_sections(ZSTD_CCtx *context, const struct buffer *sections,
     return r;
 }
 
-static int compress_encoded(ZSTD_CCtx *context, struct buffer *sections, struct buffer *out) {
-    for (size_t i = 1; i < SECTION_COUNT; i++)
-        if (sections[i].size) {
-            buffer_append_uleb128(sections, i);
-            buffer_append_uleb128(sections, sections[i].size);
-        }
-    buffer_append_uleb128(sections, 0);
-    return compress_sections(context, sections, out);
-}
-
-static int encode_part(struct encoder *head, struct part_rows rows, ZSTD_CCtx *context,
-                       struct buffer *out) {
+static int encode_part(struct encoder *head, const struct partition *partition, unsigned number,
+                       ZSTD_CCtx *context, struct buffer *out) {
     CLEANUP(part_release) struct table part = {0};
     CLEANUP(encoder_release) struct encoder encoder = {&part, .units = head->units};
-    int r = part_take(head->table, rows, &part);
 
-    if (r < 0 || !part.rows.count)
-        return r;
-    put(head, SECTION_PARTS, rows.kinds * CODEC_GROUPS + rows.group);
-    if (encode_frames(&encoder) < 0 || encode_callees(&encoder) < 0 || encode_tree(&encoder) < 0)
+    put(head, SECTION_PARTS, part_kinds(number) * CODEC_GROUPS + number % CODEC_GROUPS);
+    if (part_take(partition, number, &part) < 0 || encode_frames(&encoder) < 0 ||
+        encode_callees(&encoder) < 0 || encode_tree(&encoder) < 0)
         return -ENOMEM;
     encode_waits(&encoder);
-    return compress_encoded(context, encoder.sections, out);
+    return compress_sections(context, encoder.sections, out);
 }
 
 static int encode_parts(struct encoder *head, ZSTD_CCtx *context, struct buffer *out) {
-    AUTO_FREE uint8_t *groups = calloc(head->table->tasks.count, 1);
-    int count = groups ? part_group_tasks(head->table, groups) : -ENOMEM, r = MIN(count, 0);
+    CLEANUP(partition_release) struct partition partition = {0};
+    int r = partition_init(&partition, head->table);
 
-    if (count > 1)
-        buffer_append(&head->sections[SECTION_TASK_GROUPS], groups, head->table->tasks.count);
-    for (unsigned i = 0, done = 0; i < ARRAY_SIZE(part_kinds); done |= part_kinds[i++])
-        for (int group = 0; group < count && r == 0; group++)
-            r = encode_part(head, (struct part_rows){part_kinds[i] & ~done, group, groups}, context,
-                            out);
+    if (partition.group_count > 1)
+        buffer_append(&head->sections[SECTION_TASK_GROUPS], partition.groups,
+                      head->table->tasks.count);
+    for (unsigned number = 0; number < PART_COUNT && r == 0; number++)
+        if (partition.rows[number].count)
+            r = encode_part(head, &partition, number, context, out);
     return r;
 }
 
@@ -495,7 +491,7 @@ int codec_encode(const struct table *table, int compression_level, struct buffer
     encode_header(&head);
     encode_files(&head);
     encode_tasks(&head);
-    r = encode_events(&head, units) ?: encode_parts(&head, context, &parts) ?: compress_encoded(context, head.sections, out);
+    r = encode_events(&head, units) ?: encode_parts(&head, context, &parts) ?: compress_sections(context, head.sections, out);
     buffer_append(out, parts.bytes, parts.size);
     return r ?: out->failed ? -ENOMEM : 0;
 }

@@ -5,6 +5,10 @@
 /* Fewer are read in no time, and would not pay for listing their frames again. */
 #define GROUP_LEAST_ROWS 2000
 
+/* Waits of all kinds share their stacks, and so a part. */
+static const unsigned kind_sets[PART_KIND_SETS - 1] = {1U << EVENT_SAMPLED, 1U << EVENT_MEMORY,
+                                                       1U << EVENT_MEMORY_SIZE};
+
 struct program {
     struct {
         uint32_t cgroup, build;
@@ -28,7 +32,8 @@ static struct program *largest_ungrouped(const program_set *programs) {
     return largest;
 }
 
-int part_group_tasks(const struct table *whole, uint8_t *groups) {
+/* Returns the number of groups, or -ENOMEM. */
+static int group_tasks(const struct table *whole, uint8_t *groups) {
     AUTO_FREE uint32_t *positions = calloc(whole->tasks.count, sizeof(*positions));
     CLEANUP(programs_release) program_set programs = {0};
     int count = 1;
@@ -52,19 +57,47 @@ int part_group_tasks(const struct table *whole, uint8_t *groups) {
     return count;
 }
 
+unsigned part_kinds(unsigned number) {
+    unsigned others = (1U << EVENT_KIND_COUNT) - 1;
+
+    for (size_t i = 0; i < ARRAY_SIZE(kind_sets); i++)
+        others &= ~kind_sets[i];
+    return number / CODEC_GROUPS < ARRAY_SIZE(kind_sets) ? kind_sets[number / CODEC_GROUPS]
+                                                         : others;
+}
+
+int partition_init(struct partition *partition, const struct table *whole) {
+    uint8_t first_parts[EVENT_KIND_COUNT] = {0};
+    int count;
+
+    *partition = (struct partition){whole, .groups = calloc(whole->tasks.count, 1)};
+    count = partition->groups ? group_tasks(whole, partition->groups) : -ENOMEM;
+    if (count < 0)
+        return count;
+    partition->group_count = count;
+    for (unsigned kind = 0; kind < EVENT_KIND_COUNT; kind++)
+        while (!(part_kinds(first_parts[kind]) >> kind & 1))
+            first_parts[kind] += CODEC_GROUPS;
+    VECTOR_FOREACH (row, &whole->rows) {
+        unsigned number = first_parts[whole->events.items[row->key.event].kind] +
+                          partition->groups[row->key.task];
+
+        if (vector_push(&partition->rows[number], row - whole->rows.items) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+void partition_release(struct partition *partition) {
+    free(partition->groups);
+    for (size_t i = 0; i < PART_COUNT; i++)
+        vector_release(&partition->rows[i]);
+}
+
 /* By position in the whole table: first whether an item is needed, then its place in the part. */
 struct places {
     uint32_t *frames, *stacks, *waits;
 };
-
-static int take_rows(const struct table *whole, struct part_rows rows, struct table *part) {
-    VECTOR_FOREACH (row, &whole->rows)
-        if (rows.groups[row->key.task] == rows.group &&
-            rows.kinds >> whole->events.items[row->key.event].kind & 1 &&
-            vector_push(&part->rows, *row) < 0)
-            return -ENOMEM;
-    return 0;
-}
 
 static void mark_needs(const struct table *whole, const struct table *part, struct places places) {
     VECTOR_FOREACH (row, &part->rows)
@@ -103,18 +136,17 @@ static void renumber(struct table *part, struct places places) {
     }
 }
 
-int part_take(const struct table *whole, struct part_rows rows, struct table *part) {
-    AUTO_FREE uint32_t *all = NULL;
+int part_take(const struct partition *partition, unsigned number, struct table *part) {
+    const struct table *whole = partition->whole;
+    AUTO_FREE uint32_t *all =
+        calloc(whole->frames.count + whole->stacks.count + whole->waits.count, sizeof(*all));
     struct places places;
 
     *part = (struct table){.events = whole->events, .spreads = whole->spreads};
-    if (take_rows(whole, rows, part) < 0)
+    if (!all || vector_reserve(&part->rows, partition->rows[number].count) < 0)
         return -ENOMEM;
-    if (!part->rows.count)
-        return 0;
-    all = calloc(whole->frames.count + whole->stacks.count + whole->waits.count, sizeof(*all));
-    if (!all)
-        return -ENOMEM;
+    VECTOR_FOREACH (row, &partition->rows[number])
+        part->rows.items[part->rows.count++] = whole->rows.items[*row];
     places = (struct places){all, all + whole->frames.count,
                              all + whole->frames.count + whole->stacks.count};
     mark_needs(whole, part, places);

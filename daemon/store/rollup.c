@@ -7,7 +7,6 @@
 
 #include "common/clock.h"
 #include "daemon/store/store.h"
-#include "daemon/store/summary.h"
 #include "daemon/store/thin.h"
 #include "daemon/table/looks.h"
 #include "daemon/table/merge.h"
@@ -107,7 +106,7 @@ static int find_candidates(struct job *job,
 static int merge_block(struct job *job, struct block *block) {
     struct codec_wishes wishes = {.detail = DETAIL_CALLERS, .kinds = ~0U, .one_tick = true};
     const struct table *part = NULL;
-    int r = disk_load(job->history, block, wishes, job->decoders[0], &part);
+    int r = disk_load(job->history, block, SUMMARY_LEAVES, wishes, job->decoders[0], &part);
 
     if (r < 0)
         return r == -EBADMSG ? 0 : r;
@@ -118,14 +117,15 @@ static int merge_block(struct job *job, struct block *block) {
 
 static int summarize_block(struct job *job, struct block *block) {
     struct codec_wishes wishes = {DETAIL_CALLERS, OUTLINE_KINDS, job->level != LEVEL_MINUTE,
-                                  .outline = true};
+                                  .no_spreads = true};
     const struct table *outline = NULL;
-    int r = disk_load(job->history, block, wishes, job->decoders[SUMMARY_OUTLINE], &outline);
+    int r = disk_load(job->history, block, SUMMARY_OUTLINE, wishes, job->decoders[SUMMARY_OUTLINE],
+                      &outline);
     const struct table *leaves = outline;
 
-    wishes.outline = false;
     if (r == 0 && block->summary)
-        r = disk_load(job->history, block, wishes, job->decoders[SUMMARY_LEAVES], &leaves);
+        r = disk_load(job->history, block, SUMMARY_LEAVES, wishes, job->decoders[SUMMARY_LEAVES],
+                      &leaves);
     if (r < 0)
         return r == -EBADMSG ? 0 : r;
     return summary_add(&job->summary, leaves, outline) ?: block_list_add(&job->merged, block);

@@ -23,8 +23,8 @@
  * a lock. `mutex` is taken last and is never held over disk access or decoding.
  */
 
-#include "daemon/store/block.h"
 #include "daemon/store/history.h"
+#include "daemon/store/summary.h"
 
 /* Workers have this long after a window's end to hand it in, before it is packed. */
 #define WINDOW_GRACE_NS (2 * NS_PER_SECOND)
@@ -121,9 +121,11 @@ int disk_save(struct history *history);
 int disk_apply(struct history *history, const struct change *change);
 /* Erases retired blocks that no visit needs, and measures the database. */
 int disk_tidy(struct history *history, bool shrink);
-/* Any thread may load a block. -EBADMSG if it is damaged, which also marks it. */
-int disk_load(struct history *history, struct block *block, struct codec_wishes wishes,
-              struct block_decoder *decoder, const struct table **table);
+/* Any thread may load a block, or one half of a summary. -EBADMSG if it is damaged, which marks it.
+ */
+int disk_load(struct history *history, struct block *block, enum summary_half half,
+              struct codec_wishes wishes, struct block_decoder *decoder,
+              const struct table **table);
 
 /* salvage.c */
 

@@ -129,21 +129,21 @@ static int visit_block(struct lane *lane, const struct visited *item) {
     const struct history_request *request = lane->visit->request;
     struct block *block = item->block;
     const struct table *table = NULL;
-    /* An outline outlives its minute's windows, and must then be no finer than what replaced them.
-     */
-    uint64_t tick_ns = block->summary && item->finest_ns >= levels[block->level].period_ns
-                           ? levels[block->level].period_ns
-                           : 0;
-    struct codec_wishes wishes = {
-        request->detail, request->kinds,   tick_ns || lies_within_one_step(request, block),
-        request->tasks,  request->outline, tick_ns};
+    /* An outline outlives its minute's windows, and may be no finer than what replaced them. */
+    bool is_too_fine = block->summary && item->finest_ns >= levels[block->level].period_ns;
+    struct codec_wishes wishes = {request->detail, request->kinds,
+                                  is_too_fine || lies_within_one_step(request, block),
+                                  request->tasks, .no_spreads = request->outline};
+    struct table coarse;
 
     if (item->parent && map_get(&lane->seen, (uintptr_t)item->parent))
         return mark_seen(lane, block);
     if (block->summary && !summary_will_do(request, item))
         return 0;
 
-    int r = disk_load(lane->visit->history, block, wishes, lane->decoder, &table);
+    int r =
+        disk_load(lane->visit->history, block, request->outline ? SUMMARY_OUTLINE : SUMMARY_LEAVES,
+                  wishes, lane->decoder, &table);
 
     if (r == -ENOMEM)
         return r;
@@ -151,6 +151,11 @@ static int visit_block(struct lane *lane, const struct visited *item) {
         /* Below a summary that cannot be read, the same samples are still to come. */
         lane->damaged += !block->summary;
         return 0;
+    }
+    if (is_too_fine) {
+        coarse = *table;
+        coarse.tick_ns = levels[block->level].period_ns;
+        table = &coarse;
     }
     return mark_seen(lane, block) ?: lane->visit->visitor(table, lane->userdata);
 }
