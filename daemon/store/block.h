@@ -47,6 +47,8 @@ struct block {
     uint64_t end_ns;
     enum level level;
     bool summary;         /* see summary.h */
+    bool has_stacks;      /* it is a stack summary */
+    bool defies_stacks;   /* what is below this summary is too large or damaged for one */
     struct block *parent; /* the summary that repeats this block, or NULL */
     size_t size;
     char *payload; /* its bytes, until it is saved */

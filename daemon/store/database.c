@@ -275,6 +275,7 @@ static int list_block(sqlite3_stmt *row, struct map *summaries, struct block_lis
         return sound ? SQLITE_NOMEM : SQLITE_CORRUPT;
     block->id = sqlite3_column_int64(row, 0);
     block->summary = sqlite3_column_int64(row, 2);
+    block->has_stacks = sqlite3_column_int64(row, 2) == 2;
     block->size = sqlite3_column_int64(row, 5);
     block->parent = map_get(summaries, sqlite3_column_int64(row, 6));
     if ((block->summary && map_put(summaries, block->id, block) < 0) ||
@@ -294,7 +295,7 @@ int database_list(struct database *database, struct block_list *blocks, struct e
         sqlite3_prepare_v2(database->handle,
                            "SELECT id, level, summary, start_ns, end_ns, size, parent FROM"
                            " blocks, pragma_user_version WHERE NOT summary OR user_version > 1"
-                           " ORDER BY start_ns, level DESC, summary DESC, id",
+                           " ORDER BY start_ns, level DESC, NOT summary, summary, id",
                            -1, &statement, NULL);
 
     while (status == SQLITE_OK && (status = sqlite3_step(statement)) == SQLITE_ROW)
@@ -361,7 +362,7 @@ int64_t database_insert(struct database *database, const struct block *block, in
     int64_t id = sqlite3_last_insert_rowid(database->handle);
 
     CHANGE(database, "INSERT INTO blocks VALUES (?, ?, ?, ?, ?, ?, ?)", id, block->level,
-           block->summary, block->start_ns, block->end_ns, block->size, parent);
+           block->summary + block->has_stacks, block->start_ns, block->end_ns, block->size, parent);
     return id;
 }
 

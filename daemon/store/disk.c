@@ -301,7 +301,7 @@ int disk_load(struct history *history, struct block *block, enum summary_half ha
     struct cursor content = cursor_over(bytes->bytes, bytes->size);
 
     if (block->summary)
-        content = summary_find_half(content, half);
+        content = summary_find_table(block, content, half);
     if (r == 0)
         r = block_decoder_run(decoder, content.at, content.left, wishes, &loaded);
     if (r == 0 && (loaded->start_ns < block->start_ns || loaded->start_ns >= block->end_ns))

@@ -1,8 +1,8 @@
 /*
  * Two jobs make history cheaper as it ages. Summarising adds a small copy of each busy minute,
- * each ten minutes and each hour, for queries that need only leaves or an outline. Coarsening
- * replaces blocks by one of the next level. A job that would outgrow memory stops early, and the
- * rest of its period becomes another block.
+ * each ten minutes and each hour, for queries that need only leaves or an outline, and a larger one
+ * of each hour for those that need callers. Coarsening replaces blocks by one of the next level.
+ * A job that would outgrow memory stops early, and the rest of its period becomes another block.
  */
 
 #include "common/clock.h"
@@ -23,16 +23,22 @@
 #define THIN_STEP 3
 #define MAX_THIN_THRESHOLD 10000
 
+enum job_kind {
+    JOB_COARSEN,
+    JOB_SUMMARIZE,
+    JOB_SUMMARIZE_STACKS,
+};
+
 struct job {
     struct history *history;
     struct history_limits limits;
     enum level level;
-    bool summarizes;
+    enum job_kind kind;
     struct block_list candidates;
     struct block_list merged;
     struct block_decoder *decoders[SUMMARY_HALVES];
-    struct table *table;    /* what it makes, if it coarsens */
-    struct summary summary; /* and otherwise */
+    struct summary summary; /* what JOB_SUMMARIZE makes */
+    struct table *table;    /* and what the others do */
     uint64_t thin_threshold;
 };
 
@@ -53,7 +59,7 @@ static uint64_t period_end_ns(enum level level, const struct block *block) {
 static struct block *summary_above(const struct block *block, enum level level) {
     struct block *summary = block->parent;
 
-    while (summary && summary->level < level)
+    while (summary && (summary->level < level || summary->has_stacks))
         summary = summary->parent;
     return summary;
 }
@@ -74,6 +80,11 @@ static bool wants_summary(const struct job *job, const struct block *block, uint
     return !block->parent && feeds_summary_of(job->level, block) &&
            period_end_ns(job->level, block) + settle_ns <= now_ns &&
            level_period_start_ns(job->level, block->start_ns) >= job->history->evicted_until_ns;
+}
+
+static bool wants_stack_summary(const struct job *job, const struct block *block, uint64_t unused) {
+    return block->summary && block->level == LEVEL_TEN_MINUTES && block->parent &&
+           !block->parent->has_stacks && !block->defies_stacks;
 }
 
 static bool wants_coarsening(const struct job *job, const struct block *block, uint64_t age_ns) {
@@ -194,25 +205,22 @@ static int encode_result(struct job *job, struct block **block) {
 }
 
 static int describe_change(struct job *job, struct change *change) {
-    if (job->summarizes) {
+    change->parent = summary_above(job->merged.items[0], job->level);
+    if (job->kind != JOB_COARSEN) {
         change->adopted = job->merged;
         job->merged = (struct block_list){0};
         return 0;
     }
-    change->parent = summary_above(job->merged.items[0], job->level);
-    VECTOR_FOREACH (block, &job->merged) {
-        struct block *parent = (*block)->parent;
-        bool finer_summary = parent != change->parent;
-
-        if (block_list_add(&change->removed, *block) < 0 ||
-            (finer_summary && !block_list_contains(&change->removed, parent) &&
-             block_list_add(&change->removed, parent) < 0))
-            return -ENOMEM;
-    }
+    /* The summaries in between have more detail than the new block. */
+    VECTOR_FOREACH (merged, &job->merged)
+        for (struct block *block = *merged; block != change->parent; block = block->parent)
+            if (!block_list_contains(&change->removed, block) &&
+                block_list_add(&change->removed, block) < 0)
+                return -ENOMEM;
     return 0;
 }
 
-/* These two leave `*block` NULL if all the candidates are damaged. */
+/* These three leave `*block` NULL if they could use no candidate. */
 static int coarsen(struct job *job, uint64_t start_ns, size_t max_bytes, struct block **block) {
     int r = merge_candidates(job, start_ns, max_bytes);
 
@@ -228,7 +236,61 @@ static int summarize(struct job *job, uint64_t start_ns, size_t max_bytes, struc
     return r == 0 && job->merged.count ? summary_encode(&job->summary, job->level, block) : r;
 }
 
+static bool is_below(const struct block *block, const struct block *summary) {
+    while (block && block != summary)
+        block = block->parent;
+    return block;
+}
+
+/* Adds the blocks below a summary. -EFBIG if they do not fit, or -EBADMSG. */
+static int add_stacks_below(struct job *job, const struct block *summary, size_t max_bytes) {
+    struct codec_wishes wishes = {DETAIL_CALLERS, 1U << EVENT_SAMPLED, .one_tick = true};
+    CLEANUP(block_list_release) struct block_list below = {0};
+    int r = 0;
+
+    VECTOR_FOREACH (block, &job->history->saved)
+        if (!(*block)->summary && is_below(*block, summary) && block_list_add(&below, *block) < 0)
+            return -ENOMEM;
+    for (size_t i = 0; i < below.count && r == 0; i++) {
+        const struct table *table = NULL;
+
+        r = yield_to_saving(job)
+                ?: disk_load(job->history, below.items[i], SUMMARY_LEAVES, wishes, job->decoders[0], &table)
+                ?: stack_summary_add(job->table, table);
+        if (r == 0 && table_bytes(job->table) > max_bytes)
+            r = -EFBIG;
+    }
+    return r;
+}
+
+static int summarize_stacks(struct job *job, uint64_t start_ns, size_t max_bytes,
+                            struct block **block) {
+    int r = 0;
+
+    job->table = table_new(start_ns, levels[job->level].period_ns);
+    if (!job->table)
+        return -ENOMEM;
+    for (size_t i = 0; i < job->candidates.count && r == 0; i++)
+        r = add_stacks_below(job, job->candidates.items[i], max_bytes)
+                ?: block_list_add(&job->merged, job->candidates.items[i]);
+    if (r != -EFBIG && r != -EBADMSG)
+        return r ?: stack_summary_encode(job->table, block);
+    if (!job->merged.count) {
+        job->candidates.items[0]->defies_stacks = true;
+        return 0;
+    }
+    /* The table has some of the last candidate's samples, so it is made again without them. */
+    table_unref(TAKE_PTR(job->table));
+    block_list_release(&job->candidates);
+    job->candidates = job->merged;
+    job->merged = (struct block_list){0};
+    return summarize_stacks(job, start_ns, max_bytes, block);
+}
+
 static int run_job(struct job *job) {
+    static __typeof__(coarsen) *const makers[] = {[JOB_COARSEN] = coarsen,
+                                                  [JOB_SUMMARIZE] = summarize,
+                                                  [JOB_SUMMARIZE_STACKS] = summarize_stacks};
     CLEANUP(change_release) struct change change = {0};
 
     if (!job->candidates.count)
@@ -238,9 +300,9 @@ static int run_job(struct job *job) {
         if (!(job->decoders[i] = block_decoder_new()))
             return -ENOMEM;
 
-    int r = (job->summarizes ? summarize : coarsen)(
-        job, level_period_start_ns(job->level, job->candidates.items[0]->start_ns),
-        MAX(job->limits.max_memory_bytes, MIN_WORK_BYTES), &change.added);
+    int r = makers[job->kind](job,
+                              level_period_start_ns(job->level, job->candidates.items[0]->start_ns),
+                              MAX(job->limits.max_memory_bytes, MIN_WORK_BYTES), &change.added);
 
     if (r == 0 && change.added)
         r = describe_change(job, &change) ?: disk_apply(job->history, &change) ?: disk_tidy(job->history, false);
@@ -263,11 +325,18 @@ int rollup_summarize(struct history *history) {
 
     for (enum level level = LEVEL_MINUTE; level < LEVEL_COUNT && r == 0; level++) {
         CLEANUP(job_release)
-        struct job job = {.history = history, .level = level, .summarizes = true};
+        struct job job = {.history = history, .level = level, .kind = JOB_SUMMARIZE};
 
         r = find_candidates(&job, wants_summary, now_ns) ?: run_job(&job);
     }
     return r;
+}
+
+int rollup_summarize_stacks(struct history *history) {
+    CLEANUP(job_release)
+    struct job job = {.history = history, .level = LEVEL_HOUR, .kind = JOB_SUMMARIZE_STACKS};
+
+    return find_candidates(&job, wants_stack_summary, 0) ?: run_job(&job);
 }
 
 int rollup_coarsen(struct history *history, bool pressed) {

@@ -45,7 +45,7 @@ static int roll_up(struct history *history) {
         return 0;
     history->rolled_minute = minute;
     while (!history->stopping &&
-           (r = rollup_summarize(history) ?: rollup_coarsen(history, false)) > 0)
+           (r = rollup_summarize(history) ?: rollup_coarsen(history, false) ?: rollup_summarize_stacks(history)) > 0)
         jobs++;
     /* A roll-up's tables are far larger than anything that stays. */
     if (jobs)

@@ -137,6 +137,7 @@ void damage_review_copies(struct history *history, uint64_t max_age_ns);
 /* rollup.c. Each does one job and returns 1, or finds none and returns 0, or fails. */
 
 int rollup_summarize(struct history *history);
+int rollup_summarize_stacks(struct history *history);
 int rollup_coarsen(struct history *history, bool pressed);
 
 /* retention.c */

@@ -18,12 +18,14 @@ static bool is_sample(const struct table *table, const struct table_row *row, st
     return table->events.items[key->event].kind == EVENT_SAMPLED;
 }
 
-int summary_add(struct summary *summary, const struct table *leaves, const struct table *outline) {
-    static const struct merge_options options = {
-        .drop = DETAIL_ALL, .programs = true, .keep_row = is_sample};
+static int add_samples(struct table *into, const struct table *from, unsigned drop) {
+    const struct merge_options options = {.drop = drop, .programs = true, .keep_row = is_sample};
 
-    return table_copy_events(summary->halves[SUMMARY_LEAVES], leaves)
-               ?: table_merge(summary->halves[SUMMARY_LEAVES], leaves, &options)
+    return table_copy_events(into, from) ?: table_merge(into, from, &options);
+}
+
+int summary_add(struct summary *summary, const struct table *leaves, const struct table *outline) {
+    return add_samples(summary->halves[SUMMARY_LEAVES], leaves, DETAIL_ALL)
                ?: table_add_outline(summary->halves[SUMMARY_OUTLINE], outline);
 }
 
@@ -55,8 +57,26 @@ void summary_release(struct summary *summary) {
         table_unref(TAKE_PTR(summary->halves[half]));
 }
 
-struct cursor summary_find_half(struct cursor payload, enum summary_half half) {
+int stack_summary_add(struct table *summary, const struct table *table) {
+    return add_samples(summary, table, DETAIL_ALL & ~STACK_SUMMARY_DETAIL);
+}
+
+int stack_summary_encode(const struct table *summary, struct block **block) {
+    CLEANUP(buffer_release) struct buffer bytes = {0};
+    int r;
+
+    /* It starts as a summary without leaves, so that a salvage does not take it for a block. */
+    buffer_append_uleb128(&bytes, 0);
+    r = codec_encode(summary, levels[LEVEL_HOUR].compression, &bytes)
+            ?: block_of_bytes(summary, LEVEL_HOUR, &bytes, block);
+    if (r == 0)
+        (*block)->summary = (*block)->has_stacks = true;
+    return r;
+}
+
+struct cursor summary_find_table(const struct block *summary, struct cursor payload,
+                                 enum summary_half half) {
     struct cursor leaves = cursor_split(&payload, cursor_uleb128(&payload));
 
-    return half == SUMMARY_LEAVES ? leaves : payload;
+    return half == SUMMARY_LEAVES && !summary->has_stacks ? leaves : payload;
 }

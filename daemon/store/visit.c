@@ -94,7 +94,7 @@ static int compare_blocks(const void *left, const void *right) {
 
     return COMPARE(a->start_ns, b->start_ns)
                ?: COMPARE(b->level, a->level)
-               ?: COMPARE(b->summary, a->summary);
+               ?: COMPARE(b->summary, a->summary) ?: COMPARE(a->has_stacks, b->has_stacks);
 }
 
 static void find_finest_ticks(struct visit *visit) {
@@ -112,10 +112,13 @@ static void find_finest_ticks(struct visit *visit) {
 static bool summary_will_do(const struct history_request *request, const struct visited *item) {
     const struct block *summary = item->block;
     uint64_t period_ns = levels[summary->level].period_ns;
-    unsigned detail = request->outline ? DETAIL_CALLERS : 0;
+    unsigned detail = summary->has_stacks ? STACK_SUMMARY_DETAIL
+                      : request->outline  ? DETAIL_CALLERS
+                                          : 0;
     unsigned kinds = request->outline ? OUTLINE_KINDS : 1U << EVENT_SAMPLED;
 
-    if (request->detail & ~detail || request->kinds & ~kinds || item->finest_ns == UINT64_MAX)
+    if (request->detail & ~detail || request->kinds & ~kinds || item->finest_ns == UINT64_MAX ||
+        (summary->has_stacks && request->outline))
         return false;
     return item->finest_ns >= period_ns || (request->outline && summary->level == LEVEL_MINUTE) ||
            (request->step_ns % period_ns == 0 && lies_within_one_step(request, summary));
