@@ -229,6 +229,77 @@ static bool pick_row(struct merger *merger, const struct table_row *row,
     return true;
 }
 
+/*
+ * A query that rounds frames spends its time on cache misses, in symbol tables and in `into`. So it
+ * first marks the frames and stacks that its rows want, and copies those in the order of `from`.
+ */
+#define WANTED UINT32_MAX
+#define LOOK_AHEAD 12
+
+static void mark_wanted(struct merger *merger) {
+    const struct merge_options *options = merger->options;
+    const struct table *from = merger->from;
+
+    VECTOR_FOREACH (row, &from->rows) {
+        struct table_key key = row->key;
+
+        if (!options->keep_row || options->keep_row(from, row, &key, options->userdata))
+            merger->stacks[key.stack] = WANTED;
+    }
+    for (size_t id = from->stacks.count; --id;) {
+        merger->stacks[from->stacks.items[id].parent] |= merger->stacks[id];
+        merger->frames[from->stacks.items[id].frame] |= merger->stacks[id];
+    }
+    merger->stacks[0] = 1;
+}
+
+static void copy_wanted_frames(struct merger *merger) {
+    const struct merge_options *options = merger->options;
+    const struct table *from = merger->from;
+    struct table_frame start = {0};
+    uint32_t size = 0;
+
+    for (uint32_t next = 0; next < from->frames.count;) {
+        struct table_frame copies[64];
+        uint32_t ids[ARRAY_SIZE(copies)], count = 0;
+
+        for (; next < from->frames.count && count < ARRAY_SIZE(copies); next++) {
+            if (!merger->frames[next])
+                continue;
+            if (!frame_is_within(&from->frames.items[next], start, size)) {
+                start = from->frames.items[next];
+                size = options->round_frame(from, &start, options->userdata);
+            }
+            ids[count] = next;
+            copies[count] =
+                (struct table_frame){start.offset, copy_file(merger, start.file), start.flags};
+            table_expect_frame(merger->into, copies[count++]);
+        }
+        for (uint32_t i = 0, copy = 0; i < count; i++) {
+            merger->failed |= table_add_frame(merger->into, copies[i], &copy) < 0;
+            merger->frames[ids[i]] = copy + 1;
+        }
+    }
+}
+
+static void copy_wanted_stacks(struct merger *merger) {
+    const struct table_stack *stacks = merger->from->stacks.items;
+    size_t count = merger->from->stacks.count;
+
+    for (size_t id = 1; id < count; id++) {
+        const struct table_stack *ahead = &stacks[MIN(id + LOOK_AHEAD, count - 1)];
+        uint32_t copy = 0;
+
+        if (!merger->stacks[id])
+            continue;
+        table_expect_stack(merger->into, merger->stacks[ahead->parent] - 1,
+                           merger->frames[ahead->frame] - 1);
+        merger->failed |= table_add_stack(merger->into, merger->stacks[stacks[id].parent] - 1,
+                                          merger->frames[stacks[id].frame] - 1, &copy) < 0;
+        merger->stacks[id] = copy + 1;
+    }
+}
+
 static void copy_key(struct merger *merger, struct table_key *key, bool folded) {
     const struct event_kind_info *kind = &event_kinds[merger->from->events.items[key->event].kind];
     unsigned frames = kind->is_wait ? 0 : merger->options->sample_frames;
@@ -243,7 +314,18 @@ static void copy_key(struct merger *merger, struct table_key *key, bool folded) 
     key->wait = (bare ? copy_wait_type : copy_wait)(merger, key->wait);
     if (merger->options->drop & DETAIL_CPU)
         key->cpu = TABLE_NO_CPU;
-    table_expect_row(merger->into, key);
+}
+
+/* Samples at nearby instructions often become one row, and are cheaper to add as that. */
+static bool join_rows(const struct table *table, struct table_row *row,
+                      const struct table_row *next) {
+    if (row->key.stack != next->key.stack || memcmp(&row->key, &next->key, sizeof(row->key)) != 0 ||
+        table_row_is_wait(table, row))
+        return false;
+    row->count += next->count;
+    row->weight += next->weight;
+    row->cpu_ns += next->cpu_ns;
+    return true;
 }
 
 /* A large target misses the cache at each step, so rows take the steps in batches. */
@@ -252,13 +334,18 @@ static void copy_rows(struct merger *merger) {
     struct moving_row batch[32];
 
     for (size_t next = 0; next < from->rows.count;) {
-        size_t count = 0;
+        size_t count = 0, distinct = 0;
 
         while (next < from->rows.count && count < ARRAY_SIZE(batch))
             count += pick_row(merger, &from->rows.items[next++], &batch[count]);
         for (size_t i = 0; i < count; i++)
             copy_key(merger, &batch[i].row.key, batch[i].folded);
         for (size_t i = 0; i < count; i++)
+            if (!distinct || !join_rows(merger->into, &batch[distinct - 1].row, &batch[i].row)) {
+                table_expect_row(merger->into, &batch[i].row.key);
+                batch[distinct++] = batch[i];
+            }
+        for (size_t i = 0; i < distinct; i++)
             merger->failed |= table_add_row(merger->into, &batch[i].row, batch[i].spread) < 0;
     }
 }
@@ -309,6 +396,11 @@ int table_merge(struct table *into, const struct table *from, const struct merge
         return -ENOMEM;
     options = merger.options;
     into->dropped |= from->dropped | options->drop;
+    if (options->round_frame && !(options->drop & DETAIL_CALLERS) && !options->sample_frames) {
+        mark_wanted(&merger);
+        copy_wanted_frames(&merger);
+        copy_wanted_stacks(&merger);
+    }
     copy_rows(&merger);
     VECTOR_FOREACH (counter, &from->counters)
         if (!options->keep_counter || options->keep_counter(from, counter, options->userdata))

@@ -28,7 +28,7 @@ struct merge_options {
     bool (*keep_owner)(const struct table *from, uint32_t task, void *userdata);
     /*
      * May move a frame down within its file. Returns for how many bytes from there every frame is
-     * to go the same way, which saves asking about them; or 0.
+     * to go the same way, which saves asking about them; or 0. keep_row() may then be asked twice.
      */
     uint32_t (*round_frame)(const struct table *from, struct table_frame *frame, void *userdata);
     /* May change a task before it is copied. Once for each. */

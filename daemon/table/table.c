@@ -202,6 +202,12 @@ static int add_root(struct table *table, uint32_t frame, uint32_t *id) {
 int table_add_stack(struct table *table, uint32_t parent, uint32_t frame, uint32_t *id) {
     struct table_stack stack = {parent, frame};
 
+    /* A node's first child usually follows it, and is then found without a cache miss. */
+    if (parent + 1 < table->stacks.count &&
+        memcmp(&table->stacks.items[parent + 1], &stack, sizeof(stack)) == 0) {
+        *id = parent + 1;
+        return 0;
+    }
     return parent ? INTERN(table, stacks, &stack, id) : add_root(table, frame, id);
 }
 
@@ -225,6 +231,13 @@ int table_add_wait(struct table *table, const struct table_wait *wait, uint32_t 
 void table_expect_frame(const struct table *table, struct table_frame frame) {
     hash_index_prefetch(&table->index.frames,
                         hash_key(&table->index.frames, &frame, sizeof(frame)));
+}
+
+void table_expect_stack(const struct table *table, uint32_t parent, uint32_t frame) {
+    struct table_stack stack = {parent, frame};
+
+    hash_index_prefetch(&table->index.stacks,
+                        hash_key(&table->index.stacks, &stack, sizeof(stack)));
 }
 
 void table_expect_row(const struct table *table, const struct table_key *key) {

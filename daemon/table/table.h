@@ -239,6 +239,7 @@ int table_cover(struct table *table, uint64_t start_ns, uint64_t end_ns);
 
 /* Hints that this is about to be added, so that the cache misses of a batch overlap. */
 void table_expect_frame(const struct table *table, struct table_frame frame);
+void table_expect_stack(const struct table *table, uint32_t parent, uint32_t frame);
 void table_expect_row(const struct table *table, const struct table_key *key);
 
 /* The sum of a counter over all ticks. */
