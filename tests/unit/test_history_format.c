@@ -2,9 +2,11 @@
  */
 
 #include <setjmp.h>
+#include <signal.h>
 #include <sqlite3.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <sys/wait.h>
 
 #include <cmocka.h>
 
@@ -130,35 +132,116 @@ static uint64_t read_clock(int clock, void *userdata) {
     return WRITTEN_AT_NS;
 }
 
-static void test_format_1_is_still_read(void **state) {
-    char directory[] = "/tmp/profd-format-XXXXXX", path[64];
+struct store {
+    char directory[32], path[64];
+};
+
+static struct store make_old_store(void) {
+    struct store store = {.directory = "/tmp/profd-format-XXXXXX"};
+    sqlite3 *handle;
+
+    assert_non_null(mkdtemp(store.directory));
+    snprintf(store.path, sizeof(store.path), "%s/history.db", store.directory);
+    assert_int_equal(sqlite3_open(store.path, &handle), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(handle, "PRAGMA synchronous = OFF", NULL, NULL, NULL), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(handle, format_1_sql, NULL, NULL, NULL), SQLITE_OK);
+    assert_int_equal(sqlite3_exec(handle, "PRAGMA journal_mode = WAL", NULL, NULL, NULL),
+                     SQLITE_OK);
+    sqlite3_close(handle);
+    return store;
+}
+
+/* Fails if a damaged file was set aside. */
+static void remove_store(const struct store *store) {
+    assert_int_equal(unlink(store->path), 0);
+    assert_int_equal(rmdir(store->directory), 0);
+}
+
+static struct history *open_store(const struct store *store) {
     struct history_options options = {
-        .state_directory = mkdtemp(directory),
+        .state_directory = store->directory,
         .limits = {100 * NS_PER_DAY, GIB, 16 * MIB},
         .read_clock_ns = read_clock,
     };
-    struct history *history;
-    sqlite3 *handle;
+    struct history *history = NULL;
 
-    snprintf(path, sizeof(path), "%s/history.db", directory);
-    assert_int_equal(sqlite3_open(path, &handle), SQLITE_OK);
-    assert_int_equal(sqlite3_exec(handle, format_1_sql, NULL, NULL, NULL), SQLITE_OK);
-    sqlite3_close(handle);
+    must(history_new(&options, &history, NULL));
+    return history;
+}
 
-    assert_int_equal(history_new(&options, &history, NULL), 0);
-    for (size_t i = 0; i < ARRAY_SIZE(windows); i++) {
-        uint64_t start_ns = WRITTEN_AT_NS - windows[i].age_ns;
+/* As it is found, and with all its summaries. */
+static void expect_whole(const struct store *store) {
+    struct history *history = open_store(store);
 
-        expect_window(history, start_ns, WINDOW_NS, windows[i].kept, ~0U);
-        expect_window(history, start_ns, NS_PER_HOUR, DIGEST_LEAF, 1 << EVENT_SAMPLED);
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < ARRAY_SIZE(windows); i++) {
+            uint64_t start_ns = WRITTEN_AT_NS - windows[i].age_ns;
+
+            expect_window(history, start_ns, WINDOW_NS, windows[i].kept, ~0U);
+            expect_window(history, start_ns, NS_PER_HOUR, DIGEST_LEAF, 1 << EVENT_SAMPLED);
+            expect_window(history, start_ns, NS_PER_HOUR, DIGEST_LEAF | DETAIL_CALLERS,
+                          1 << EVENT_SAMPLED);
+        }
+        history_maintain(history);
     }
     history_free(history);
-    assert_int_equal(unlink(path), 0);
-    assert_int_equal(rmdir(directory), 0);
+}
+
+static void test_format_1_is_still_read(void **state) {
+    struct store store = make_old_store();
+
+    expect_whole(&store);
+    remove_store(&store);
+}
+
+/* A timer of the child's own keeps to the moment better than its parent could. */
+static void convert_until_killed(const struct store *store, uint64_t delay_ns) {
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    pid_t child = fork();
+    timer_t timer;
+    int status;
+
+    assert_true(child >= 0);
+    if (!child) {
+        must(timer_create(CLOCK_MONOTONIC, &event, &timer));
+        must(timer_settime(timer, 0, &(struct itimerspec){.it_value = timespec_from_ns(delay_ns)},
+                           NULL));
+        struct history *history = open_store(store);
+
+        history_maintain(history);
+        history_free(history);
+        raise(SIGKILL);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(WTERMSIG(status), SIGKILL);
+}
+
+static void test_kills_amid_the_conversion_lose_nothing(void **state) {
+    long kills = strtol(getenv("PROFD_KILLS") ?: "20", NULL, 10);
+    struct store store = make_old_store();
+    uint64_t start_ns = clock_now_ns(CLOCK_MONOTONIC), seed = 1, spans_ns[2];
+    struct history *history = open_store(&store);
+
+    /* Half of the kills are aimed at the opening, and half at that and the new summaries. */
+    spans_ns[0] = clock_now_ns(CLOCK_MONOTONIC) - start_ns;
+    history_maintain(history);
+    history_free(history);
+    spans_ns[1] = clock_now_ns(CLOCK_MONOTONIC) - start_ns;
+    remove_store(&store);
+
+    for (long round = 0; round < kills; round++) {
+        store = make_old_store();
+        convert_until_killed(&store, 1 + draw(&seed, spans_ns[round % 2]));
+        expect_whole(&store);
+        remove_store(&store);
+    }
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_format_1_is_still_read)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_format_1_is_still_read),
+        cmocka_unit_test(test_kills_amid_the_conversion_lose_nothing),
+    };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
