@@ -44,6 +44,31 @@ static void test_round_trip_keeps_every_field(void **state) {
     }
 }
 
+static void test_waits_without_locks_keep_their_buckets(void **state) {
+    AUTO_TABLE table = table_new(START_NS, NS_PER_SECOND);
+    AUTO_BUFFER bytes = {0};
+    uint64_t seed = 8;
+    uint32_t event;
+
+    must(table_add_event(table, "off-cpu", EVENT_OFF_CPU, EVENT_NANOSECONDS, &event));
+    for (int i = 0; i < 600; i++) {
+        uint64_t wait_ns = 1 + draw(&seed, UINT64_C(1) << draw(&seed, SPREAD_BUCKETS));
+        struct table_row row = {{draw(&seed, 200), event, .cpu = 0}, draw(&seed, 3), wait_ns, {0}};
+        /* A spread need not have as many waits as its row. */
+        struct table_spread spread = table_spread_of(wait_ns, draw(&seed, 3));
+
+        must(table_add_row(table, &row, &spread));
+    }
+    assert_int_equal(codec_encode(table, 1, &bytes), 0);
+    AUTO_TABLE copy = decoded(&bytes, CODEC_EVERYTHING);
+
+    assert_int_equal(table_digest(copy, DIGEST_ALL, ~0U), table_digest(table, DIGEST_ALL, ~0U));
+    VECTOR_FOREACH (spread, &copy->spreads)
+        for (size_t i = 0; i < SPREAD_BUCKETS; i++)
+            assert_true(!spread->buckets[i] ||
+                        (spread->min_ns < 2ULL << i && spread->max_ns >= (1ULL << i) - !i));
+}
+
 static void test_asking_for_less_gives_less(void **state) {
     uint64_t seed = 1;
     unsigned sampled = 1 << EVENT_SAMPLED, kept = DIGEST_LEAF | DETAIL_THREAD | DETAIL_PROCESS;
@@ -188,6 +213,7 @@ static void test_thinning_keeps_totals_and_leaves(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_round_trip_keeps_every_field),
+        cmocka_unit_test(test_waits_without_locks_keep_their_buckets),
         cmocka_unit_test(test_asking_for_less_gives_less),
         cmocka_unit_test(test_a_busy_program_can_be_read_alone),
         cmocka_unit_test(test_each_kind_can_be_read_alone),

@@ -71,6 +71,52 @@ static void test_long_spans_read_summaries(void **state) {
     assert_int_equal(expect_between(world, 0, UINT64_MAX, DIGEST_LEAF, SAMPLED).tables, 3);
 }
 
+static unsigned tables_for_callers(struct world *world, uint64_t since_ns) {
+    return expect_between(world, since_ns, UINT64_MAX, DIGEST_LEAF | DETAIL_CALLERS, SAMPLED)
+        .tables;
+}
+
+static void test_callers_are_read_by_the_hour(void **state) {
+    struct world *world = *state;
+
+    run_for(world, 2 * NS_PER_HOUR, NS_PER_MINUTE, 10);
+    let_pass(world, NS_PER_MINUTE);
+    assert_int_equal(tables_for_callers(world, 0), 2);
+    assert_int_equal(tables_for_callers(world, START_NS + 55 * NS_PER_MINUTE), 5 + 1);
+    restart(world);
+    assert_int_equal(tables_for_callers(world, 0), 2);
+
+    add_window(world, START_NS, 10);
+    assert_int_equal(tables_for_callers(world, 0), 2 + 1);
+    let_pass(world, 9 * NS_PER_DAY);
+    assert_int_equal(tables_for_callers(world, 0), 2 + 1);
+
+    run_sql(world, "UPDATE payloads SET bytes = x'00' WHERE id IN "
+                   "(SELECT id FROM blocks WHERE summary = 2)");
+    assert_int_equal(tables_for_callers(world, 0), 12 + 1);
+    let_pass(world, NS_PER_MINUTE);
+    assert_int_equal(tables_for_callers(world, 0), 2 + 1);
+
+    /* Each hour is left with a block and a summary, and so is the late window. */
+    world->limits.retention_ns = 100 * NS_PER_DAY;
+    restart(world);
+    let_pass(world, 31 * NS_PER_DAY);
+    assert_int_equal(status_of(world).blocks, 2 * (2 + 1));
+    assert_int_equal(tables_for_callers(world, 0), 2 + 1);
+}
+
+static void test_stack_summaries_keep_within_memory(void **state) {
+    struct world *world = *state;
+
+    /* A roll-up may take 4 MiB: too little for the first ten minutes, or for all the others. */
+    world->limits.max_memory_bytes = 4 * MIB;
+    restart(world);
+    run_for(world, 10 * NS_PER_MINUTE, 5 * NS_PER_MINUTE, 30000);
+    run_for(world, 40 * NS_PER_MINUTE, 5 * NS_PER_MINUTE, 9000);
+    let_pass(world, NS_PER_HOUR);
+    assert_in_range(tables_for_callers(world, 0), 2 + 2, 2 + 4);
+}
+
 static void test_busy_minutes_have_summaries(void **state) {
     struct world *world = *state;
 
@@ -316,6 +362,8 @@ int main(void) {
         TEST(test_recent_history_is_exact),
         TEST(test_roll_ups_preserve_totals),
         TEST(test_long_spans_read_summaries),
+        TEST(test_callers_are_read_by_the_hour),
+        TEST(test_stack_summaries_keep_within_memory),
         TEST(test_busy_minutes_have_summaries),
         TEST(test_an_outline_is_as_fine_as_its_blocks),
         TEST(test_lanes_share_out_what_one_visitor_would_see),
