@@ -71,20 +71,21 @@ def store_bytes(state_dir):
     return (state_dir / "history.db").stat().st_size
 
 
+def status_bytes(pid, field):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
+
+
 def query_cost(daemon, end_ns, minutes, *command, rounds=ROUNDS):
     """The median time of a profctl run, and the daemon's peak memory above its resting size."""
     span = ("--since", f"@{end_ns // 10**9 - minutes * 60}", "--until", f"@{end_ns // 10**9}")
-
-    def memory(field):
-        lines = Path(f"/proc/{daemon.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) << 10 for line in lines if line.startswith(field))
     Path(f"/proc/{daemon.pid}/clear_refs").write_text("5")
-    resting, times = memory("VmRSS"), []
+    resting, times = status_bytes(daemon.pid, "VmRSS"), []
     for _ in range(rounds):
         start = time.perf_counter()
         daemon.profctl(*command, *span)
         times.append(time.perf_counter() - start)
-    return statistics.median(times), max(memory("VmHWM") - resting, 1)
+    return statistics.median(times), max(status_bytes(daemon.pid, "VmHWM") - resting, 1)
 
 
 def fortnight_bytes(state_dir, hours):
@@ -125,10 +126,14 @@ def measure_day(programs, source, hours):
         query_cost(daemon, day["end_ns"], 30, "report", rounds=1)
         tenth, whole = (query_cost(daemon, day["end_ns"], minutes, "report")
                         for minutes in (hours * 6, hours * 60))
-        for command in (("timeline",), ("report", "--children")):
-            seconds, size = query_cost(daemon, day["end_ns"], hours * 60, *command, rounds=1)
-            print(f"  {' '.join(command)} over {hours} h: {seconds:.2f} s, {size / MIB:.0f} MiB")
+        seconds = {}
+        for command in ("timeline", "report --children", "flamegraph"):
+            seconds[command], size = query_cost(daemon, day["end_ns"], hours * 60, *command.split(),
+                                                rounds=3)
+            print(f"  {command} over {hours} h: {seconds[command]:.2f} s, {size / MIB:.0f} MiB")
     return all([
+        *(verdict(f"{command}, against a plain report", seconds[command] / whole[0], 4, "times")
+          for command in ("report --children", "flamegraph")),
         verdict(f"report over {hours} h of 8 CPUs", whole[0] * 1000, 1000, "ms"),
         verdict("its time, against a tenth of the data", whole[0] / tenth[0], 10, "times"),
         verdict("its memory, against a tenth of the data", whole[1] / tenth[1], 10, "times"),
@@ -148,7 +153,7 @@ def run(programs):
             state_dir, hour = replay(source, cpus, 60)
             passes = hour["samples"] / hour["real_samples"]
             met &= verdict(f"an hour of {cpus} busy CPUs ({passes:.1f} passes over the recording)",
-                           store_bytes(state_dir) / hour["samples"], 12, "bytes a sample")
+                           store_bytes(state_dir) / hour["samples"], 10, "bytes a sample")
         met &= measure_recent(programs, source)
         return measure_day(programs, source, int(os.environ.get("PROFD_BENCH_HOURS", 24))) and met
     finally:

@@ -2,9 +2,12 @@
 
 import os
 import subprocess
+from pathlib import Path
 from statistics import median
 
 import workloads
+from bench_history import status_bytes
+from bench_truth import CXX_SOURCE
 from harness import SOURCE, Daemon
 from meters import MB, Cost, cost_of, cpu_seconds, memory_bytes, show, wall_seconds
 
@@ -58,6 +61,39 @@ def children(programs, daemon):
     show("  times faster", f"{perf.cpu / file.cpu:.1f}", "60")
     show(f"  peak memory, {file.peak_bytes / MB:.0f} MB / perf's {perf.peak_bytes / MB:.0f} MB",
          f"{file.peak_bytes / perf.peak_bytes:.2f}", "0.50")
+
+
+def large_build(programs, daemon):
+    """Two compilers on some of profd's own sources and on templates. Their stacks rarely repeat."""
+    (daemon.scope.directory / "match.cc").write_text(CXX_SOURCE)
+    sources = " ".join(map(str, sorted(SOURCE.glob("daemon/store/*.c"))))
+    path, svg = daemon.scope.directory / "perf.data", daemon.scope.directory / "build.svg"
+    build = daemon.scope.start(
+        "perf", "record", "-q", "-N", "-e", "cpu-clock", "-F", 1000, "--call-graph", "dwarf",
+        "-o", path, "sh", "-ec",
+        f"for cc in gcc clang; do $cc -O2 -D_GNU_SOURCE -I {SOURCE} -c {sources} match.cc; done")
+    build.wait()
+    environment = {**os.environ, "XDG_CACHE_HOME": str(programs.directory / "cache"),
+                   "DEBUGINFOD_URLS": ""}
+    perf = cost_of("perf", "report", "--children", "--stdio", "--no-inline", "-g", "none",
+                   "-i", path, env=environment)
+    first, *later = (cost_of(programs.profctl, "-i", path, "report", "--children", env=environment)
+                     for _ in range(1 + ROUNDS))
+    show("perf report --children, of a build with --call-graph dwarf", f"{perf.cpu:.2f} s CPU")
+    for when, cost, target in [("with an empty cache", first, ""), ("again", medians(later), "20")]:
+        show(f"profctl -i perf.data report --children, {when}", f"{cost.cpu * 1e3:.0f} ms CPU")
+        show("  times faster", f"{perf.cpu / cost.cpu:.1f}", target)
+
+    samples = daemon.json("report", "--tree", build.pid, "-E", 1)["samples"]
+    Path(f"/proc/{daemon.pid}/clear_refs").write_text("5")
+    resting = status_bytes(daemon.pid, "VmRSS")
+    cost = ask(daemon, "flamegraph", "--tree", build.pid, "-o", svg)
+    growth = status_bytes(daemon.pid, "VmHWM") - resting
+    show(f"A flame graph of that build's {samples} samples", f"{svg.stat().st_size / MB:.2f} MB",
+         "2 MB")
+    show("  profctl's peak memory", f"{cost.peak_bytes / MB:.0f} MB", "60 MB")
+    show("  with profd's growth, mapped symbols included",
+         f"{(cost.peak_bytes + growth) / MB:.0f} MB", "60 MB")
 
 
 def lengthy_program(programs, build):
@@ -128,4 +164,5 @@ def run(programs):
     with Daemon(programs, "-e", "cpu-clock", "-F", 10000) as daemon:
         children(programs, daemon)
         annotate(programs, daemon)
+        large_build(programs, daemon)
     symbols(programs)
