@@ -14,6 +14,8 @@
 #define MAX_WIDTH_PX 100000
 /* A tenth of a pixel. Zooming makes even these readable. */
 #define DEFAULT_MIN_PERCENT 0.01
+/* A larger file is slow to open and to zoom. */
+#define DEFAULT_MAX_BYTES 2000000
 
 static const struct option_spec flamegraph_options[] = {
     {"output", 'o', "FILE", OPTION_FILE, "output",
@@ -23,7 +25,7 @@ static const struct option_spec flamegraph_options[] = {
     {"width", 0, "PIXELS", OPTION_NUMBER, "width", "the width as an image (default: 1200)",
      .local = true},
     {"percent-limit", 0, "N", OPTION_PERCENT, "percent_limit",
-     "leave out frames below N percent (default: 0.01)", .local = true},
+     "leave out frames below N percent (default: from 0.01)", .local = true},
     {"diff", 0, NULL, OPTION_TRUE, "diff", "colour each frame by its change since a base",
      .local = true},
     {"locks", 0, NULL, OPTION_TRUE, "locks", "the same as -e lock", .local = true},
@@ -34,6 +36,11 @@ static bool wants_diff(const json_object *settings) {
     return json_get(settings, "diff") || json_get(settings, "base") ||
            json_get(settings, "base_hosts") || json_get(settings, "base_since") ||
            json_get(settings, "base_until");
+}
+
+static double min_percent(const json_object *settings) {
+    return json_get(settings, "percent_limit") ? json_get_double(settings, "percent_limit")
+                                               : DEFAULT_MIN_PERCENT;
 }
 
 /* The filters as options. The span and the event have lines of their own. */
@@ -143,9 +150,8 @@ static int draw(struct client *client, const json_object *reply, const json_obje
         .in_bytes = strcmp(json_get_text(reply, "unit"), "bytes") == 0,
         .width_px =
             json_get(settings, "width") ? json_get_u64(settings, "width") : DEFAULT_WIDTH_PX,
-        .min_percent = json_get(settings, "percent_limit")
-                           ? json_get_double(settings, "percent_limit")
-                           : DEFAULT_MIN_PERCENT,
+        .min_percent = min_percent(settings),
+        .max_bytes = json_get(settings, "percent_limit") ? 0 : DEFAULT_MAX_BYTES,
     };
     int r = subtitle ? flame_add(&flame, reply, FLAME_CURRENT) : -ENOMEM;
 
@@ -204,6 +210,9 @@ static int flamegraph_run(struct client *client) {
     if (!*path && !client->json && isatty(STDOUT_FILENO))
         path = DEFAULT_PATH;
 
+    /* What is small in one of several replies may be large in another, or in their sum. */
+    if (!client->json && !client->hosts && !wants_diff(client->settings))
+        json_set_double(client->parameters, "percent_limit", min_percent(client->settings));
     r = stacks_call(client, &reply);
     if (r == 0 && wants_diff(client->settings))
         r = call_base(client, reply, &base);

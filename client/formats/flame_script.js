@@ -1,7 +1,8 @@
 // Zoom and search. Names are only ever read and written as textContent, so they stay text.
 "use strict";
 (() => {
-    const MARGIN = 10, GAP = 0.6, TEXT_PADDING = 3, CHARACTER_WIDTH = 7.25, CONTROLS_WIDTH = 460;
+    const MARGIN = 10, GAP = 0.6, TEXT_PADDING = 3, CHARACTER_WIDTH = 7.25, BASELINE = 13;
+    const CONTROLS_WIDTH = 460;
     const HINT = "Click a frame to zoom. Press / to search, and Esc to reset.";
     const svg = document.documentElement;
     const details = document.getElementById("details");
@@ -51,6 +52,19 @@
         return room > 3 ? [...name].slice(0, room - 2).join("") + ".." : "";
     }
 
+    // A narrow box comes without an element for its name.
+    function label(frame, x, name) {
+        if (!frame.text) {
+            if (!name)
+                return;
+            frame.text = document.createElementNS(svg.namespaceURI, "text");
+            frame.text.setAttribute("y", frame.rect.y.baseVal.value + BASELINE);
+            frame.group.append(frame.text);
+        }
+        frame.text.setAttribute("x", x + TEXT_PADDING);
+        frame.text.textContent = name;
+    }
+
     function draw() {
         const whole = svg.getBoundingClientRect().width - 2 * MARGIN;
         const scale = whole / zoomed.width;
@@ -66,8 +80,7 @@
             const width = above ? whole : frame.width * scale;
             frame.rect.setAttribute("x", x);
             frame.rect.setAttribute("width", width - Math.min(GAP, width / 4));
-            frame.text.setAttribute("x", x + TEXT_PADDING);
-            frame.text.textContent = fit(frame.name, width);
+            label(frame, x, fit(frame.name, width));
         }
     }
 

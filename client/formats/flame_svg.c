@@ -6,11 +6,12 @@
 #include "client/render/format.h"
 #include "common/text.h"
 
-/* In pixels. flame_script.js repeats the first four. */
+/* In pixels. flame_script.js repeats the first five. */
 #define MARGIN 10
 #define GAP 0.6
 #define TEXT_PADDING 3
 #define CHARACTER_WIDTH 7.25
+#define BASELINE 13
 #define ROW_HEIGHT 18
 #define TITLE_HEIGHT 34
 #define LINE_HEIGHT 16
@@ -43,6 +44,7 @@ struct painter {
     const struct flame_style *style;
     struct buffer *out;
     struct box *boxes;
+    double min_percent;
     unsigned max_depth;
 };
 
@@ -107,9 +109,10 @@ static void lay_out(struct painter *painter) {
 
         box->width = whole > 0 ? box->width / whole : 0;
         box->left = box->next_left = parent->next_left;
+        if (100 * box->width < painter->min_percent)
+            continue;
         parent->next_left += box->width;
-        if (100 * box->width >= painter->style->min_percent)
-            painter->max_depth = MAX(painter->max_depth, nodes[at].depth);
+        painter->max_depth = MAX(painter->max_depth, nodes[at].depth);
     }
 }
 
@@ -213,6 +216,7 @@ static void append_frame(const struct painter *painter, uint32_t at) {
     double whole = painter->style->width_px - 2 * MARGIN;
     const struct box *box = &painter->boxes[at];
     double x = MARGIN + box->left * whole, width = box->width * whole;
+    size_t cells = (size_t)fmax(0, (width - 2 * TEXT_PADDING) / CHARACTER_WIDTH);
     unsigned y = (painter->max_depth - node->depth) * ROW_HEIGHT;
     struct buffer *out = painter->out;
 
@@ -221,9 +225,13 @@ static void append_frame(const struct painter *painter, uint32_t at) {
     buffer_printf(out, "</title><rect x=\"%.1f\" y=\"%u\" width=\"%.2f\" height=\"%d\" fill=\"", x,
                   y, width - fmin(GAP, width / 4), ROW_HEIGHT - 1);
     append_colour(out, colour_of_node(painter, node));
-    buffer_printf(out, "\"/><text x=\"%.1f\" y=\"%u\">", x + TEXT_PADDING, y + ROW_HEIGHT - 5);
-    append_text(out, name, (size_t)fmax(0, (width - 2 * TEXT_PADDING) / CHARACTER_WIDTH));
-    buffer_append_text(out, "</text></g>\n");
+    buffer_append_text(out, "\"/>");
+    if (cells) {
+        buffer_printf(out, "<text x=\"%.1f\" y=\"%u\">", x + TEXT_PADDING, y + BASELINE);
+        append_text(out, name, cells);
+        buffer_append_text(out, "</text>");
+    }
+    buffer_append_text(out, "</g>\n");
 }
 
 static size_t count_lines(const char *text) {
@@ -248,13 +256,19 @@ static void append_heading(const struct painter *painter) {
         append_text(out, strsep(&rest, "\n"), SIZE_MAX);
         buffer_append_text(out, "</text>\n");
     }
+    if (painter->min_percent > painter->style->min_percent)
+        buffer_printf(out,
+                      "<text class=\"note\" x=\"%d\" y=\"%u\">Boxes below %.3f%% are left out to "
+                      "keep this file small. --percent-limit shows them.</text>\n",
+                      MARGIN, y, painter->min_percent);
 }
 
-int flame_write_svg(const struct flame *flame, const struct flame_style *style,
-                    struct buffer *out) {
+static int paint(const struct flame *flame, const struct flame_style *style, double min_percent,
+                 struct buffer *out) {
     AUTO_FREE struct box *boxes = calloc(flame->nodes.count, sizeof(*boxes));
-    struct painter painter = {.flame = flame, .style = style, .out = out, .boxes = boxes};
-    size_t top = TITLE_HEIGHT + count_lines(style->subtitle) * LINE_HEIGHT + MARGIN, height;
+    struct painter painter = {flame, style, out, boxes, .min_percent = min_percent};
+    size_t lines = count_lines(style->subtitle) + (min_percent > style->min_percent);
+    size_t top = TITLE_HEIGHT + lines * LINE_HEIGHT + MARGIN, height;
     uint32_t at = 0;
 
     if (!boxes)
@@ -271,7 +285,7 @@ int flame_write_svg(const struct flame *flame, const struct flame_style *style,
     append_heading(&painter);
     buffer_printf(out, "<g id=\"frames\" transform=\"translate(0 %zu)\">\n", top);
     do {
-        bool visible = 100 * boxes[at].width >= style->min_percent;
+        bool visible = 100 * boxes[at].width >= min_percent;
 
         if (visible)
             append_frame(&painter, at);
@@ -282,4 +296,17 @@ int flame_write_svg(const struct flame *flame, const struct flame_style *style,
                   "<script><![CDATA[\n%s]]></script>\n</svg>\n",
                   MARGIN, height - MARGIN, FLAME_SCRIPT);
     return out->failed ? -ENOMEM : 0;
+}
+
+int flame_write_svg(const struct flame *flame, const struct flame_style *style,
+                    struct buffer *out) {
+    for (double min_percent = style->min_percent;;) {
+        int r = paint(flame, style, min_percent, out);
+
+        if (r < 0 || !style->max_bytes || out->size <= style->max_bytes || min_percent > 100)
+            return r;
+        min_percent =
+            ceil(1000 * min_percent * (double)out->size / (double)style->max_bytes) / 1000;
+        buffer_truncate(out, 0);
+    }
 }

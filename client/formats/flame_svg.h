@@ -13,6 +13,7 @@ struct flame_style {
     bool in_bytes;        /* the periods are */
     unsigned width_px;
     double min_percent; /* narrower frames are left out */
+    size_t max_bytes;   /* unless 0, min_percent, which must then be positive, is raised to fit */
 
     /* A frame's amount on each side is multiplied by these before they are compared. */
     bool differential;

@@ -77,6 +77,8 @@ const struct request_field request_fields[] = {
     {"Stacks", "labels", KEYS, "[\"comm\"]",
      .doc = "Sort keys to keep apart, other than dso, sym, srcline and kind."},
     {"Stacks", "addresses", BOOL(addresses), .doc = "Keep instructions apart, with source lines."},
+    {"Stacks", "percent_limit", PERCENT(percent_limit),
+     .doc = "Calls with a smaller share may be left off the ends of stacks."},
     {"Stacks", "inline", BOOL(inlines), .doc = "Give inlined functions."},
 
     {"Annotate", "symbol", TEXT(symbol),

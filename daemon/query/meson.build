@@ -35,6 +35,7 @@ daemon_sources += files(
   'select_event.c',
   'service.c',
   'sizes.c',
+  'stack_cuts.c',
   'stacks.c',
   'stat.c',
   'tally.c',

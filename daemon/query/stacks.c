@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "daemon/query/stack_cuts.h"
+
 /* Each node costs the client about 150 bytes. Past this, stacks lose their callers. */
 #define NODE_LIMIT 500000
 #define OTHER_FRAME UINT32_MAX
@@ -12,12 +14,14 @@ struct builder {
     const struct table *table;
     struct names *names;
     int32_t *stack_nodes; /* by table stack: its node plus one, or 0 if it has none yet */
+    uint32_t *cuts;       /* likewise: the part of it that is shown; NULL if all is */
     VECTOR(uint32_t) climbed;
     uint64_t shortened; /* samples whose callers became [other] */
 };
 
 static void builder_release(struct builder *builder) {
     free(builder->stack_nodes);
+    free(builder->cuts);
     vector_release(&builder->climbed);
 }
 
@@ -121,7 +125,7 @@ static int add_row(struct builder *builder, const struct table_row *row) {
     struct stacks *stacks = builder->stacks;
     enum lock_type type =
         stacks->fold.has_locks ? wait_row_type(builder->table, row) : LOCK_UNKNOWN;
-    uint32_t stack = row->key.stack, labels;
+    uint32_t stack = builder->cuts ? builder->cuts[row->key.stack] : row->key.stack, labels;
     int32_t node = STACKS_NO_NODE;
     struct stacks_sum *sum;
     int r;
@@ -164,6 +168,13 @@ static int add_rows(struct stacks *stacks, const struct request *request) {
 
     if (!rows || !builder.stack_nodes)
         return -ENOMEM;
+    /* A lock's type would show under the wrong caller. */
+    if (request->percent_limit > 0 && !stacks->fold.has_locks) {
+        builder.cuts = calloc(table->stacks.count, sizeof(*builder.cuts));
+        if (!builder.cuts ||
+            stack_cuts_find(&stacks->fold, request->percent_limit, builder.cuts) < 0)
+            return -ENOMEM;
+    }
     for (size_t i = 0; i < table->rows.count; i++)
         rows[i] = &table->rows.items[i];
     qsort(rows, table->rows.count, sizeof(*rows), compare_heaviest_first);
