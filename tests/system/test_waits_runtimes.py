@@ -58,7 +58,8 @@ def test_an_idle_openmp_team_waits_for_no_lock(daemon, programs):
 def test_a_lock_that_is_made_of_a_condition_variable_is_a_lock(daemon, programs):
     child = daemon.scope.run(programs.compile("gates.cc", compiler="g++"))
     entries = daemon.json("waits", "--reason", "lock,sleep,idle", "-p", child.pid)["entries"]
-    assert {entry["symbol"]: entry["reason"] for entry in entries if entry["wait_total"] > 0.1e9} == {
+    long_waits = [entry for entry in entries if entry["wait_total"] > 0.1e9]
+    assert {entry["symbol"]: entry["reason"] for entry in long_waits} == {
         "Gate::lock": "lock", "row_lock": "lock", "hold_lock": "sleep", "wait_for_work": "idle",
         "main": "idle"}
 
@@ -135,7 +136,8 @@ def test_java_locks_are_told_from_pools_and_from_sleep(daemon, programs):
         assert 0.2 < shares(entries, "reason")["sleep"] < 0.5
         assert shares(entries, "reason")["idle"] < 0.05
     # Only its behaviour says that a semaphore is a lock, and that takes some waits to tell.
-    top = daemon.json("waits", "--comm", "permitted", "--reason", "lock,idle", *filters)["entries"][0]
+    top = daemon.json("waits", "--comm", "permitted", "--reason", "lock,idle",
+                      *filters)["entries"][0]
     assert (top["reason"], top["symbol"]) == ("lock", "com.acme.Pool.usePermit")
     assert shares(daemon.json("waits", "--comm", "pooled", "--reason", "lock,idle",
                               *filters)["entries"], "reason")["idle"] > 0.95
