@@ -26,6 +26,8 @@ QUERIES = [
     ("Locks", {"by_owner": True}),
     ("Locks", {"by_lock": True}),
     ("Waits", {"sort": ["reason", "sym", "cmdline", "waker", "waker-sym"], "graph": "caller"}),
+    ("Locks", {"holders": True, "stacks": True}),
+    ("Waits", {"now": True}),
     ("Stacks", {"event": "wall"}),
     ("Memory", {"sort": ["sym", "cmdline"], "graph": "caller"}),
     ("Stacks", {"event": "memory-size", "labels": ["comm", "cmdline"]}),
@@ -161,6 +163,25 @@ def interface(machine):
     with machine.daemon.connect() as client:
         return Interface(client.call("org.varlink.service.GetInterfaceDescription",
                                      interface="io.profd.Query")["parameters"]["description"])
+
+
+def test_two_users_go_through_every_method_and_find_nothing_of_each_other(machine, interface,
+                                                                          programs):
+    daemon, names = machine.daemon, {ALICE: "alice", BOB: "secret"}
+    calls = [("Record", {}), ("DebugFiles", {}), *QUERIES, ("Counters", {}), ("Stat", {}),
+             ("Record", {"stop": True}), ("Report", {"session": True, "sort": EVERY_KEY}),
+             ("DebugFiles", {})]
+    assert {method for method, _ in calls} == set(interface.methods)
+    running = [daemon.scope.start(programs.compile("burn.c", f"-DNAME={name}_work", name=name),
+                                  300, uid=uid) for uid, name in names.items()]
+    for uid, other in (ALICE, BOB), (BOB, ALICE):
+        with daemon.connect(uid) as client:
+            replies = [client.call(method, **parameters) for method, parameters in calls]
+        assert [reply.get("error") for reply in replies].count(None) == len(calls) - 2
+        told = json.dumps(replies)
+        assert f"{names[uid]}_work" in told and names[other] not in told
+    for child in running:
+        child.stop()
 
 
 @pytest.mark.parametrize("uid", [None, BOB])
