@@ -3,6 +3,8 @@
 /* What sort of code a frame is in, as users see it. daemon/binary/file_kinds.h says how to add one.
  */
 
+#include <stdbool.h>
+
 enum frame_kind {
     FRAME_KIND_NATIVE,
     FRAME_KIND_KERNEL,
@@ -18,13 +20,14 @@ struct frame_kind_info {
     char mark;             /* before a symbol in a report, as in "[k] schedule" */
     const char *suffix;    /* after a symbol in folded stacks */
     const char *otlp_type; /* OpenTelemetry's profile.frame.type, or "" */
+    bool is_language;      /* a runtime has named it, and its file is a source file */
 };
 
 static const struct frame_kind_info frame_kinds[FRAME_KIND_COUNT] = {
-    [FRAME_KIND_NATIVE] = {"native", '.', "", "native"},
-    [FRAME_KIND_KERNEL] = {"kernel", 'k', "_[k]", "kernel"},
-    [FRAME_KIND_JIT] = {"jit", '.', "", ""},
-    [FRAME_KIND_PYTHON] = {"python", 'p', "_[p]", "cpython"},
-    [FRAME_KIND_JAVA] = {"java", 'j', "_[j]", "jvm"},
-    [FRAME_KIND_JAVASCRIPT] = {"javascript", 'j', "_[j]", "v8js"},
+    [FRAME_KIND_NATIVE] = {"native", '.', "", "native", .is_language = false},
+    [FRAME_KIND_KERNEL] = {"kernel", 'k', "_[k]", "kernel", .is_language = false},
+    [FRAME_KIND_JIT] = {"jit", '.', "", "", .is_language = false},
+    [FRAME_KIND_PYTHON] = {"python", 'p', "_[p]", "cpython", .is_language = true},
+    [FRAME_KIND_JAVA] = {"java", 'j', "_[j]", "jvm", .is_language = true},
+    [FRAME_KIND_JAVASCRIPT] = {"javascript", 'j', "_[j]", "v8js", .is_language = true},
 };

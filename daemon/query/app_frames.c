@@ -1,26 +1,40 @@
 #include "daemon/query/app_frames.h"
 
+#include "daemon/binary/file_kinds.h"
 #include "daemon/query/name_match.h"
 #include "daemon/table/merge.h"
 
-bool source_is_standard(const char *path) {
-    /* clang-format off */
-    static const char *const patterns[] = {
-        "*/include/c++/*", "/usr/include/*-linux-*/c++/*", "/usr/include/*bits/*",
-        "/usr/include/std*.h", "/usr/include/ctype.h", "*/lib/gcc/*/include/*",
-        "*/lib/clang/*/include/*", "/rustc/*", "*/rustlib/src/rust/*", "/usr/src/rustc-*",
-        "/usr/local/go/src/*", "/usr/lib/go*/src/*", "/usr/share/go*/src/*",
-        "*/golang.org/toolchain@*", "node:*", NULL,
-    };
-    /* clang-format on */
+/* clang-format off */
+static const char *const native_sources[] = {
+    "*/include/c++/*", "/usr/include/*-linux-*/c++/*", "/usr/include/*bits/*",
+    "/usr/include/std*.h", "/usr/include/ctype.h", "*/lib/gcc/*/include/*",
+    "*/lib/clang/*/include/*", "/rustc/*", "*/rustlib/src/rust/*", "/usr/src/rustc-*",
+    "/usr/local/go/src/*", "/usr/lib/go*/src/*", "/usr/share/go*/src/*",
+    "*/golang.org/toolchain@*", NULL,
+};
+/* clang-format on */
 
-    return name_matches_any(patterns, path);
+#define GLOBS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Each language's standard library. A list that is left out matches nothing. */
+static const struct {
+    const char *const *functions, *const *sources, *const *not_sources;
+} standard_libraries[FRAME_KIND_COUNT] = {
+    [FRAME_KIND_NATIVE] = {.sources = native_sources},
+    [FRAME_KIND_PYTHON] = {.sources = GLOBS("*/lib*/python3*/*", "<frozen *>"),
+                           .not_sources = GLOBS("*/site-packages/*", "*/dist-packages/*")},
+    [FRAME_KIND_JAVA] = {.functions = GLOBS("java.*", "javax.*", "jdk.*", "sun.*")},
+    [FRAME_KIND_JAVASCRIPT] = {.sources = GLOBS("node:*")},
+};
+
+static bool is_listed(const char *const *globs, const char *text) {
+    return globs && name_matches_any(globs, text);
 }
 
-bool function_is_of_jdk(const char *name) {
-    static const char *const packages[] = {"java.*", "javax.*", "jdk.*", "sun.*", NULL};
-
-    return name_matches_any(packages, name);
+bool code_is_standard(enum frame_kind kind, const char *function, const char *source) {
+    return is_listed(standard_libraries[kind].functions, function) ||
+           (is_listed(standard_libraries[kind].sources, source) &&
+            !is_listed(standard_libraries[kind].not_sources, source));
 }
 
 static bool is_folded(const struct table *table, const struct table_frame *frame) {
@@ -28,9 +42,8 @@ static bool is_folded(const struct table *table, const struct table_frame *frame
 
     if (!(frame->flags & FRAME_INLINED))
         return frame->flags & FRAME_RUNTIME;
-    if (file->identity.kind == FILE_JAVA)
-        return function_is_of_jdk(table_string(table, file->function));
-    return source_is_standard(table_string(table, file->path));
+    return code_is_standard(file_kind_of(&file->identity)->frame_kind,
+                            table_string(table, file->function), table_string(table, file->path));
 }
 
 static bool use_folded_stack(const struct table *from, const struct table_row *row,

@@ -2,11 +2,11 @@
 
 /* The frames that FRAMES_APP folds into their callers: those that are not the program's own. */
 
+#include "common/protocol/frame_kind.h"
 #include "daemon/table/table.h"
 
-/* Whether a source file belongs to the standard library of C, C++, Rust, Go or Node. */
-bool source_is_standard(const char *path);
-bool function_is_of_jdk(const char *name);
+/* Whether a function, from this source file, belongs to its language's standard library. */
+bool code_is_standard(enum frame_kind kind, const char *function, const char *source);
 
 /*
  * Replaces an unsealed table by one whose stacks lack a runtime's native frames, and the inlined

@@ -46,7 +46,7 @@ static size_t keep_app_sources(struct source_frame *sources, size_t count) {
     size_t kept = 0;
 
     for (size_t i = 0; i < count; i++)
-        if (i + 1 == count || !source_is_standard(sources[i].file))
+        if (i + 1 == count || !code_is_standard(FRAME_KIND_NATIVE, "", sources[i].file))
             sources[kept++] = sources[i];
     return kept;
 }

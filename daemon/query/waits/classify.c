@@ -99,10 +99,10 @@ static struct verdict judge_stack(struct wait_classes *classes, uint32_t stack) 
         if (role.rank >= RANK_SYSTEM && is_unnamed_plumbing(classes, stack))
             continue;
         if (claimed.claim == CLAIM_INTERPRETER_LOCK && role.rank >= RANK_LIBRARY)
-            claimed =
-                role.rank == RANK_PROGRAM && symbol_at(classes, stack)->kind != FRAME_KIND_NATIVE
-                    ? (struct role){.claim = CLAIM_WEAK, .reason = REASON_LOCK}
-                    : (struct role){.claim = CLAIM_BEHAVIOUR};
+            claimed = role.rank == RANK_PROGRAM &&
+                              frame_kinds[symbol_at(classes, stack)->kind].is_language
+                          ? (struct role){.claim = CLAIM_WEAK, .reason = REASON_LOCK}
+                          : (struct role){.claim = CLAIM_BEHAVIOUR};
         claimed = weigh_claims(claimed, role);
         if (role.rank > rank) {
             rank = role.rank;

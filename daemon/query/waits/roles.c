@@ -115,8 +115,6 @@ static const char *const system_files[] = {
 
 static const char *const idle_files[] = {"_queue.cpython-*", NULL};
 static const char *const interpreter_lock_files[] = {"_multiprocessing.cpython-*", NULL};
-static const char *const python_packages[] = {"*/site-packages/*", "*/dist-packages/*", NULL};
-static const char *const python_library[] = {"*/lib*/python3*/*", "<frozen *>", NULL};
 /* clang-format on */
 
 /* The first list that has a function gives its role. */
@@ -133,14 +131,6 @@ static const struct {
     {interpreter_locks, {RANK_PLUMBING, CLAIM_INTERPRETER_LOCK, 0}},
 };
 
-static bool is_standard_library(const struct name_symbol *symbol, const char *path) {
-    if (symbol->kind == FRAME_KIND_JAVA)
-        return function_is_of_jdk(symbol->name);
-    if (symbol->kind == FRAME_KIND_PYTHON)
-        return name_matches_any(python_library, path) && !name_matches_any(python_packages, path);
-    return source_is_standard(path);
-}
-
 /* Without the type that C++ puts first, its parameters, and the bracket before Rust's traits. */
 static void bare_name(const char *name, char *bare, size_t size) {
     const char *space = memrchr(name, ' ', strcspn(name, "<("));
@@ -155,13 +145,13 @@ static struct role role_of_own(enum role_rank rank, const char *name) {
 }
 
 struct role role_of_symbol(const struct name_symbol *symbol, const char *path) {
-    bool is_native = symbol->kind == FRAME_KIND_NATIVE || symbol->kind == FRAME_KIND_JIT;
+    bool is_native = !frame_kinds[symbol->kind].is_language;
     char name[256];
 
     if (symbol->kernel)
         return (struct role){.rank = name_matches_any(kernel_locks, symbol->name) ? RANK_KERNEL_LOCK
                                                                                   : RANK_KERNEL};
-    if (!is_native && !is_standard_library(symbol, path))
+    if (!is_native && !code_is_standard(symbol->kind, symbol->name, path))
         return role_of_own(RANK_PROGRAM, symbol->name);
     bare_name(symbol->name, name, sizeof(name));
     for (size_t i = 0; i < ARRAY_SIZE(waiting_functions); i++)
