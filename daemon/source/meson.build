@@ -26,6 +26,7 @@ daemon_sources += files(
   'perfdata/other_formats.c',
   'perfdata/perfdata.c',
   'perfdata/recording.c',
+  'perfdata/repeats.c',
   'perfdata/replay.c',
   'perfdata/sample_record.c',
   'perfdata/stream.c',

@@ -78,6 +78,21 @@ def test_records_count_in_time_order_across_rounds(ask, elf, programs):
     assert counts(ask(file, "report")) == {"leaf": 1, "second": 2}
 
 
+def test_equal_samples_keep_their_own_thread_name_and_second(ask, elf):
+    file = PerfFile()
+    file.run(elf)
+    for comm, repeats in ("first", 3), ("second", 2):
+        file.side_band(3, struct.pack("<II", PID, PID) + perf_file.padded(comm))
+        for tid in (PID, PID + 1) * repeats:
+            file.sample(elf.symbols["leaf"], [elf.symbols["main"] + 20], tid=tid, period=7)
+    file.now += 2 * 10**9
+    file.sample(elf.symbols["leaf"], [elf.symbols["main"] + 20], period=1)
+    assert counts(ask(file, "report", "-s", "tid"), "self_period", "tid") == {PID: 36, PID + 1: 35}
+    assert counts(ask(file, "report", "-s", "comm", "--tid", PID), key="comm") == \
+        {"first": 3, "second": 3}
+    assert ask(file, "timeline", "--step", "1s")["steps"][-1]["samples"] == 1
+
+
 def test_lbr_call_stacks(ask, elf):
     def call(caller, callee):
         site = next(address for address, name in elf.instructions(caller) if name == "call")

@@ -15,6 +15,7 @@ void replay_release(struct replay *replay) {
     shard_free(replay->shard);
     processes_free(replay->decoder.processes);
     sample_scratch_release(&replay->scratch);
+    repeats_release(&replay->repeats);
     contention_release(&replay->contention);
     map_release_with_values(&replay->counter_values);
 }
@@ -90,15 +91,16 @@ static int event_prepare(struct recording *recording, struct recorded_event *eve
     return 0;
 }
 
-static uint64_t event_cpu_ns(struct recorded_event *event, const struct sample *sample) {
+static uint64_t event_cpu_ns(struct recorded_event *event, uint32_t tid, uint64_t time_ns,
+                             uint64_t period) {
     const struct perf_event_attr *attr = &event->attr;
 
     if (event->sampled.flags & EVENT_NANOSECONDS)
-        return sample->weight;
+        return period;
     /* On a hybrid CPU, the upper half of the config names the PMU. */
     if (attr->type == PERF_TYPE_HARDWARE && (uint32_t)attr->config == PERF_COUNT_HW_CPU_CYCLES &&
         attr->freq)
-        return cycle_time_ns(&event->cycle_time, sample->tid, sample->time_ns, sample->weight);
+        return cycle_time_ns(&event->cycle_time, tid, time_ns, period);
     return 0;
 }
 
@@ -108,7 +110,7 @@ static int replay_add(struct replay *replay, struct recorded_event *event,
         return -ENOMEM;
     sample->event = &event->sampled;
     sample->weight = period;
-    sample->cpu_ns = event_cpu_ns(event, sample);
+    sample->cpu_ns = event_cpu_ns(event, sample->tid, sample->time_ns, period);
     event->samples++;
     if (event->tracepoint.role != TRACEPOINT_PLAIN)
         return contention_add(&replay->contention, &event->tracepoint, record->raw, sample,
@@ -151,23 +153,74 @@ static void replay_name_task(struct replay *replay, struct sample *sample) {
         snprintf(sample->comm, sizeof(sample->comm), ":%" PRId32, (int32_t)sample->tid);
 }
 
+/* Gives a sample, which has its time, all that its record says of the task and the stack. */
+static int replay_describe(struct replay *replay, const struct recorded_event *event,
+                           const struct sample_record *record, struct sample *sample) {
+    if (sample_record_fill_stack(replay->recording, &event->attr, record, &replay->scratch,
+                                 sample) < 0)
+        return -ENOMEM;
+    replay->recording->description.recording.branch_records += sample->branch_count;
+    sample->pid = record->pid;
+    sample->tid = record->tid;
+    sample->uid = TABLE_NO_UID;
+    sample->cpu = record->cpu;
+    sample->cgroup_id = record->cgroup_id;
+    replay_name_task(replay, sample);
+    return 0;
+}
+
+static int replay_add_repeats(struct replay *replay) {
+    VECTOR_FOREACH (repeat, &replay->repeats.list) {
+        struct sample_record record = repeats_record(&replay->repeats, repeat);
+        struct sample sample = {.event = &repeat->event->sampled,
+                                .time_ns = repeat->time_ns,
+                                .count = repeat->count,
+                                .weight = repeat->weight,
+                                .cpu_ns = repeat->cpu_ns};
+
+        if (replay_describe(replay, repeat->event, &record, &sample) < 0)
+            return -ENOMEM;
+        shard_add(replay->shard, &sample);
+    }
+    repeats_clear(&replay->repeats);
+    return 0;
+}
+
+static int replay_count_repeat(struct replay *replay, struct recorded_event *event,
+                               const struct sample_record *record, uint64_t time_ns) {
+    struct repeat *repeat = repeats_find(&replay->repeats, event, record, time_ns);
+
+    if (!repeat || event_prepare(replay->recording, event) < 0)
+        return -ENOMEM;
+    event->samples++;
+    repeat->count++;
+    repeat->weight += record->period;
+    repeat->cpu_ns += event_cpu_ns(event, record->tid, time_ns, record->period);
+    return repeats_are_full(&replay->repeats) ? replay_add_repeats(replay) : 0;
+}
+
+static bool ends_repeats(const struct replay *replay, uint64_t time_ns) {
+    uint64_t offset_ns = replay->recording->wall_offset_ns;
+
+    return replay->repeats.list.count &&
+           (time_ns + offset_ns) / NS_PER_SECOND !=
+               (replay->repeats.list.items[0].time_ns + offset_ns) / NS_PER_SECOND;
+}
+
 static int replay_sample(struct replay *replay, struct recorded_event *event,
                          const struct queued_record *queued) {
-    struct sample sample = {.time_ns = queued->time_ns, .count = 1, .uid = TABLE_NO_UID};
+    struct sample sample = {.time_ns = queued->time_ns, .count = 1};
     struct sample_record record;
 
     if (sample_record_decode(&event->attr, queued->bytes, queued->size, &record) < 0)
         return -EBADMSG;
-    if (replay_move_to(replay, &sample.time_ns) < 0 ||
-        sample_record_fill_stack(replay->recording, &event->attr, &record, &replay->scratch,
-                                 &sample) < 0)
+    if ((ends_repeats(replay, sample.time_ns) && replay_add_repeats(replay) < 0) ||
+        replay_move_to(replay, &sample.time_ns) < 0)
         return -ENOMEM;
-    replay->recording->description.recording.branch_records += sample.branch_count;
-    sample.pid = record.pid;
-    sample.tid = record.tid;
-    sample.cpu = record.cpu;
-    sample.cgroup_id = record.cgroup_id;
-    replay_name_task(replay, &sample);
+    if (repeats_can_take(&record) && !replay->has_generated_code)
+        return replay_count_repeat(replay, event, &record, sample.time_ns);
+    if (replay_describe(replay, event, &record, &sample) < 0)
+        return -ENOMEM;
     if (record.counts.left)
         return replay_add_counts(replay, event, &record, &sample);
     return replay_add(replay, event, &record, &sample, record.period);
@@ -183,6 +236,8 @@ static int replay_mmap(struct replay *replay, const struct queued_record *queued
         return -EBADMSG;
     if (!mmap.is_executable || mmap.is_guest)
         return 0;
+    replay->has_generated_code |=
+        mapping_path_is_anonymous(mapping->path) || strstr(mapping->path, "/jit-");
     listed = recording_build_id(replay->recording, mapping->path);
     if (listed && !mapping->build_id_size) {
         mapping->build_id = listed->bytes;
@@ -245,6 +300,8 @@ int replay_record(struct replay *replay, const struct queued_record *record) {
 
     cursor_copy(&body, &header, sizeof(header));
     replay->decoder.sample_type = event->attr.sample_id_all ? event->attr.sample_type : 0;
+    if (header.type != PERF_RECORD_SAMPLE && replay_add_repeats(replay) < 0)
+        return -ENOMEM;
     switch (header.type) {
     case PERF_RECORD_SAMPLE:
         return replay_sample(replay, event, record);
@@ -284,7 +341,7 @@ int replay_finish(struct replay *replay) {
     VECTOR_FOREACH (event, &replay->recording->events)
         if (event_prepare(replay->recording, *event) < 0)
             return -ENOMEM;
-    if (replay_settle_losses(replay) < 0)
+    if (replay_add_repeats(replay) < 0 || replay_settle_losses(replay) < 0)
         return -ENOMEM;
     replay_close_shard(replay);
     summary_complete(replay->recording, replay->scratch.saw_deferred, &replay->contention);

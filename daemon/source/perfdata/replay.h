@@ -5,7 +5,7 @@
 #include "daemon/source/perfdata/config.h"
 #include "daemon/source/perfdata/contention.h"
 #include "daemon/source/perfdata/order.h"
-#include "daemon/source/perfdata/sample_record.h"
+#include "daemon/source/perfdata/repeats.h"
 #include "daemon/source/record.h"
 
 /* Set the first three members and zero the rest. It owns the decoder's processes. */
@@ -15,6 +15,8 @@ struct replay {
     struct record_decoder decoder;
     struct shard *shard; /* made at the first sample, whose time may be needed for the clock */
     struct sample_scratch scratch;
+    struct repeats repeats;  /* all of one second, and with no other record between them */
+    bool has_generated_code; /* which may change without a record, so that no sample is a repeat */
     struct contention contention;
     struct map counter_values; /* a counter's id -> its value at the sample before */
     uint64_t now_ns;
