@@ -28,6 +28,7 @@ enum unwind_rule_flags {
     UNWIND_SLOTS_FROM_FP = 1 << 0, /* slots count from the word above fp, not from the CFA */
     UNWIND_ANY_STACK = 1 << 1,     /* the caller may be on another stack */
     UNWIND_STAMPED = 1 << 2,       /* in the BPF tier's cache: the file has an unwind_stamp */
+    UNWIND_INFERRED = 1 << 3,      /* it was worked out from the instructions */
 };
 
 /* In `adjust` of a plain rule or a frame pointer's: the code is one of V8's builtins. */

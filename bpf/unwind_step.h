@@ -234,8 +234,10 @@ UNWIND_INLINE enum unwind_outcome unwind_step(struct unwind_registers *registers
         ip = unwind_register(registers, rule->other);
     else if (!unwind_read(memory, cfa - word, word, &ip))
         return UNWIND_STUCK;
-    /* Libraries of coroutines give the first function no return address. */
-    if (!ip && rule->kind == UNWIND_PLAIN && registers->flags & UNWIND_RETURNED)
+    /* Libraries of coroutines give the first function no return address. A wrong rule finds zeros
+     * too. */
+    if (!ip && rule->kind == UNWIND_PLAIN && !(rule->flags & UNWIND_INFERRED) &&
+        registers->flags & UNWIND_RETURNED)
         return UNWIND_ROOT;
     return unwind_return(registers, ip, cfa, UNWIND_RETURNED);
 }

@@ -12,9 +12,12 @@
 struct frame_model {
     const struct architecture *architecture;
     int32_t depths[REGISTER_COUNT + 1]; /* the last takes the registers that are not followed */
-    /* Code that aligns its stack keeps a pointer of `stored_depth` at sp + `stored_at`. */
+    /*
+     * Code that aligns its stack keeps a pointer of `stored_depth` there. It lies `stored_at` above
+     * each register for which that is not DEPTH_UNKNOWN.
+     */
     int32_t stored_depth;
-    int32_t stored_at;
+    int32_t stored_at[REGISTER_COUNT + 1];
     uint8_t slots[UNWIND_SLOTS];
     bool has_made_system_call;
     bool is_outermost;
@@ -27,13 +30,14 @@ static inline struct unwind_rule frame_entry_rule(const struct architecture *arc
     return (struct unwind_rule){.kind = UNWIND_PLAIN, .offset = architecture->word_size};
 }
 
-/* The frame that a rule of that kind describes. */
+/* The frame that a rule of that kind, or an indirect one, describes. */
 static inline struct frame_model frame_model_from(const struct architecture *architecture,
                                                   const struct unwind_rule *rule) {
-    struct frame_model model = {.architecture = architecture, .stored_depth = DEPTH_UNKNOWN};
+    struct frame_model model = {.architecture = architecture, .stored_depth = rule->adjust};
 
     for (size_t i = 0; i < ARRAY_SIZE(model.depths); i++)
-        model.depths[i] = i == rule->base ? rule->offset : DEPTH_UNKNOWN;
+        model.depths[i] = model.stored_at[i] = DEPTH_UNKNOWN;
+    (rule->kind == UNWIND_INDIRECT ? model.stored_at : model.depths)[rule->base] = rule->offset;
     __builtin_memcpy(model.slots, rule->slots, sizeof(model.slots));
     return model;
 }
@@ -50,10 +54,15 @@ static inline struct unwind_rule frame_model_rule(const struct frame_model *mode
     if (model->slots[0] && model->depths[REGISTER_FP] == model->slots[0] * word) {
         rule.base = REGISTER_FP;
     } else if (rule.flags && model->stored_depth == (int16_t)model->stored_depth) {
-        rule.kind = UNWIND_INDIRECT;
-        rule.offset = model->stored_at;
-        rule.adjust = (int16_t)model->stored_depth;
-        return rule;
+        for (int base = REGISTER_SP; base <= REGISTER_FP; base++) {
+            if (model->stored_at[base] == DEPTH_UNKNOWN)
+                continue;
+            rule.kind = UNWIND_INDIRECT;
+            rule.base = base;
+            rule.offset = model->stored_at[base];
+            rule.adjust = (int16_t)model->stored_depth;
+            return rule;
+        }
     }
     while (rule.base < REGISTER_IP && model->depths[rule.base] == DEPTH_UNKNOWN)
         rule.base++;

@@ -57,32 +57,37 @@ int gaps_list(const struct image *image, const struct rows *rows, unwind_spans *
     return result;
 }
 
-static bool has_prologues(struct cursor code, const char *prologue, int wanted) {
-    for (int found = 0; found < wanted; found++) {
-        const uint8_t *next =
-            code.left ? memmem(code.at, code.left, prologue, strlen(prologue)) : NULL;
+/* Stops at PROLOGUES_MANY. */
+static int count_prologues(struct cursor code, const char *prologue) {
+    const uint8_t *next;
+    int count = 0;
 
-        if (!next)
-            return false;
+    for (; count < PROLOGUES_MANY && code.left &&
+           (next = memmem(code.at, code.left, prologue, strlen(prologue)));
+         count++)
         cursor_bytes(&code, next + 1 - code.at);
-    }
-    return true;
+    return count;
 }
 
-/* Appends spans for the parts of `gaps` that have `wanted` prologues. */
-static int find_parts(const struct image *image, const unwind_spans *gaps, int wanted,
-                      unwind_spans *spans) {
+/* Appends spans for the parts of `gaps` that have a few prologues. Sums those that have many. */
+static int find_parts(const struct image *image, const unwind_spans *gaps, unwind_spans *spans,
+                      uint64_t *certain_size) {
     const char *const *prologues = instruction_set_get(image->architecture)->frame_prologues;
     struct unwind_rule rule = {.kind = UNWIND_FRAME_POINTER};
+    const uint8_t *scanned = NULL;
 
     VECTOR_FOREACH (gap, gaps) {
         for (uint64_t at = gap->start; at < gap->end; at += PART_SIZE) {
             struct cursor code = image_at_address(image, at);
+            int count;
 
             code.left = MIN(code.left, MIN(gap->end - at, PART_SIZE));
-            if ((has_prologues(code, prologues[0], wanted) ||
-                 has_prologues(code, prologues[1], wanted)) &&
-                unwind_spans_add(spans, at, at + code.left, rule) < 0)
+            count = count_prologues(code, prologues[0]);
+            if (count < PROLOGUES_MANY)
+                count = MAX(count, count_prologues(code, prologues[1]));
+            image_follow_scan(image, code.at, &scanned);
+            *certain_size += count == PROLOGUES_MANY ? code.left : 0;
+            if (count >= PROLOGUES_FEW && unwind_spans_add(spans, at, at + code.left, rule) < 0)
                 return -ENOMEM;
         }
     }
@@ -100,13 +105,14 @@ static uint64_t size_of(const unwind_spans *spans) {
 int gaps_find_frame_pointers(const struct image *image, const struct rows *rows,
                              unwind_spans *spans) {
     CLEANUP(vector_release) unwind_spans gaps = {0};
-    CLEANUP(vector_release) unwind_spans certain = {0};
+    size_t count = spans->count;
+    uint64_t certain_size = 0;
     int result = gaps_list(image, rows, &gaps);
 
     if (result < 0 || size_of(&gaps) <= FOLLOWED_SIZE_MAX)
         return result;
-    result = find_parts(image, &gaps, PROLOGUES_MANY, &certain);
-    if (result < 0 || size_of(&certain) <= size_of(&gaps) / 2)
-        return result;
-    return find_parts(image, &gaps, PROLOGUES_FEW, spans);
+    result = find_parts(image, &gaps, spans, &certain_size);
+    if (certain_size <= size_of(&gaps) / 2)
+        spans->count = count;
+    return result;
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/reader/decompress.h"
 
+#define SCAN_RESIDENT_BYTES (2 * MIB)
 #define COMPRESSION_ZSTD 2 /* ELFCOMPRESS_ZSTD, which older headers lack */
 
 bool image_next_section(const struct image *image, struct section *section) {
@@ -46,6 +47,20 @@ struct cursor image_at_address(const struct image *image, uint64_t address) {
         return file;
     }
     return cursor_over(NULL, 0);
+}
+
+void image_follow_scan(const struct image *image, const uint8_t *at, const uint8_t **scanned) {
+    uintptr_t from = (uintptr_t)*scanned - (uintptr_t)image->bytes;
+    uintptr_t to = (uintptr_t)at - (uintptr_t)image->bytes;
+
+    if (*scanned && to - from < SCAN_RESIDENT_BYTES)
+        return;
+    *scanned = at;
+    /* What follows the section headers may have been edited. */
+    if (!image->mapped || from > to || to > MIN(image->size, image->header.e_shoff ?: UINT64_MAX))
+        return;
+    from -= from % getpagesize();
+    madvise(image->bytes + from, to - to % getpagesize() - from, MADV_DONTNEED);
 }
 
 int image_inflate_section(struct image *image, struct section *section) {

@@ -48,6 +48,11 @@ int image_inflate_section(struct image *image, struct section *section);
 struct cursor section_contents(const struct section *section);
 /* The bytes from an address to the end of its segment. Empty if the file has none there. */
 struct cursor image_at_address(const struct image *image, uint64_t address);
+/*
+ * Keeps a pass over a large file from making all of it resident. Call it now and then with where
+ * the pass is; `scanned` starts as NULL.
+ */
+void image_follow_scan(const struct image *image, const uint8_t *at, const uint8_t **scanned);
 
 #define IMAGE_FOREACH_SECTION(variable, image)                                                     \
     for (struct section variable = {0}; image_next_section((image), &(variable));)

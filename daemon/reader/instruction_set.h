@@ -24,6 +24,11 @@ struct instruction_set {
      * address is on the stack. False for a trap. If this is NULL, no rules are inferred.
      */
     bool (*execute)(const struct decoder *decoder, struct frame_model *model);
+    /*
+     * The size of the instructions at `code` that are quickly seen to leave `model` alone, if there
+     * is one. None of them begins at `limit` or beyond. This may be NULL.
+     */
+    size_t (*inert_size)(struct cursor code, size_t limit, const struct frame_model *model);
     /* Whether `code` starts with what assemblers put between functions. */
     bool (*is_padding)(struct cursor code);
     bool (*is_push)(struct cursor code);  /* or NULL */

@@ -42,6 +42,7 @@ reader = declare_dependency(
     'x86_64/decoder.c',
     'x86_64/encoding.c',
     'x86_64/execute.c',
+  'x86_64/inert.c',
     'x86_64/plt.c',
     dependencies: reader_dependencies,
   ),

@@ -289,10 +289,12 @@ static void add_slots(struct naming *naming, const struct section *relocations) 
     Elf64_Rela relocation;
     GElf_Shdr header;
     GElf_Sym symbol;
+    const uint8_t *scanned = NULL;
 
     for (struct cursor rest = section_contents(relocations); rest.left;) {
         const char *name = NULL;
 
+        image_follow_scan(naming->image, rest.at, &scanned);
         cursor_copy(&rest, &relocation, sizeof(relocation));
         uint32_t type = ELF64_R_TYPE(relocation.r_info);
         if (type == set->ifunc_relocation)

@@ -28,27 +28,14 @@ static const struct {
 
 /* Not even fstat(): glibc makes it with newfstatat, which would also reveal any path's status. */
 static const int allowed_calls[] = {
-    SCMP_SYS(brk),
-    SCMP_SYS(close),
-    SCMP_SYS(exit),
-    SCMP_SYS(exit_group),
-    SCMP_SYS(mremap),
-    SCMP_SYS(munmap),
-    SCMP_SYS(pread64),
-    SCMP_SYS(recvmsg),
-    SCMP_SYS(restart_syscall),
-    SCMP_SYS(rt_sigreturn),
-    SCMP_SYS(write),
+    SCMP_SYS(brk),           SCMP_SYS(close),        SCMP_SYS(exit),
+    SCMP_SYS(exit_group),    SCMP_SYS(mremap),       SCMP_SYS(munmap),
+    SCMP_SYS(pread64),       SCMP_SYS(recvmsg),      SCMP_SYS(restart_syscall),
+    SCMP_SYS(rt_sigreturn),  SCMP_SYS(write),
 #if READER_IS_SANITIZED
-    SCMP_SYS(clock_gettime),
-    SCMP_SYS(futex),
-    SCMP_SYS(getpid),
-    SCMP_SYS(gettid),
-    SCMP_SYS(madvise),
-    SCMP_SYS(rt_sigaction),
-    SCMP_SYS(rt_sigprocmask),
-    SCMP_SYS(sched_yield),
-    SCMP_SYS(sigaltstack),
+    SCMP_SYS(clock_gettime), SCMP_SYS(futex),        SCMP_SYS(getpid),
+    SCMP_SYS(gettid),        SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask),
+    SCMP_SYS(sched_yield),   SCMP_SYS(sigaltstack),
 #endif
 };
 
@@ -115,6 +102,9 @@ static int filter_calls(void) {
     for (size_t i = 0; result == 0 && i < ARRAY_SIZE(mapping_calls); i++)
         result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, mapping_calls[i], 1,
                                   SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
+    if (result == 0)
+        result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(madvise), !READER_IS_SANITIZED,
+                                  SCMP_A2(SCMP_CMP_EQ, MADV_DONTNEED));
     if (result == 0)
         result = seccomp_load(filter); /* which also sets no_new_privs */
     seccomp_release(filter);

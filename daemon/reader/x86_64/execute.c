@@ -41,12 +41,16 @@ static enum unwind_register base_register(const struct frame_model *model,
                : REGISTER_COUNT;
 }
 
+/* How far below a place a pointer is, once `offset` has been added to it. */
+static int32_t moved(int32_t distance, int64_t offset) {
+    int64_t after = (int64_t)distance - (int32_t)offset;
+
+    return distance == DEPTH_UNKNOWN || llabs(after) > DEPTH_MAX ? DEPTH_UNKNOWN : (int32_t)after;
+}
+
 static int32_t depth_at(const struct frame_model *model, enum unwind_register base,
                         int64_t offset) {
-    int64_t depth = (int64_t)model->depths[base] - (int32_t)offset;
-
-    return model->depths[base] == DEPTH_UNKNOWN || llabs(depth) > DEPTH_MAX ? DEPTH_UNKNOWN
-                                                                            : (int32_t)depth;
+    return moved(model->depths[base], offset);
 }
 
 static uint8_t *slot_of(struct frame_model *model, enum unwind_register number) {
@@ -55,17 +59,22 @@ static uint8_t *slot_of(struct frame_model *model, enum unwind_register number) 
 }
 
 static void assign(struct frame_model *model, enum unwind_register number, int32_t depth) {
-    if (number == REGISTER_SP)
-        model->stored_depth = DEPTH_UNKNOWN;
-    if (number < REGISTER_IP)
-        model->depths[number] = depth;
+    if (number >= REGISTER_IP)
+        return;
+    model->depths[number] = depth;
+    model->stored_at[number] = DEPTH_UNKNOWN;
+}
+
+static void copy(struct frame_model *model, enum unwind_register target,
+                 enum unwind_register source, int64_t offset) {
+    if (target >= REGISTER_IP)
+        return;
+    model->depths[target] = depth_at(model, source, offset);
+    model->stored_at[target] = moved(model->stored_at[source], offset);
 }
 
 static void add(struct frame_model *model, enum unwind_register number, int32_t amount) {
-    if (number < REGISTER_IP)
-        model->depths[number] = depth_at(model, number, amount);
-    if (number == REGISTER_SP)
-        model->stored_at = (int32_t)((uint32_t)model->stored_at - amount);
+    copy(model, number, number, amount);
 }
 
 static void store(struct frame_model *model, enum unwind_register base, int64_t offset,
@@ -75,10 +84,12 @@ static void store(struct frame_model *model, enum unwind_register base, int64_t 
 
     if (slot && *slot == UNWIND_SLOT_SAME && depth > word && depth % word == 0)
         *slot = MIN(depth / word, UNWIND_SLOT_LOST);
-    if (base == REGISTER_SP && depth == DEPTH_UNKNOWN && model->stored_depth == DEPTH_UNKNOWN) {
-        model->stored_depth = model->depths[source];
-        model->stored_at = (int32_t)offset;
-    }
+    if (base != REGISTER_SP || depth != DEPTH_UNKNOWN || model->stored_at[base] != DEPTH_UNKNOWN ||
+        model->depths[source] == DEPTH_UNKNOWN)
+        return;
+    for (int number = 0; number < REGISTER_IP; number++)
+        model->stored_at[number] = number == REGISTER_SP ? (int32_t)offset : DEPTH_UNKNOWN;
+    model->stored_depth = model->depths[source];
 }
 
 static void load(struct frame_model *model, enum unwind_register base, int64_t offset,
@@ -88,7 +99,7 @@ static void load(struct frame_model *model, enum unwind_register base, int64_t o
     if (slot && *slot * model->architecture->word_size == depth_at(model, base, offset))
         *slot = UNWIND_SLOT_SAME;
     assign(model, target,
-           base == REGISTER_SP && offset == model->stored_at ? model->stored_depth : DEPTH_UNKNOWN);
+           moved(model->stored_at[base], offset) ? DEPTH_UNKNOWN : model->stored_depth);
 }
 
 /* Beside a frame pointer sp may be unknown, and then a saved register's slot says where it is. */
@@ -111,7 +122,7 @@ static bool move(struct frame_model *model, const cs_x86_op *to, const cs_x86_op
     else if (target != REGISTER_COUNT && from->type == X86_OP_MEM)
         load(model, base_register(model, from), from->mem.disp, target);
     else if (target != REGISTER_COUNT)
-        assign(model, target, model->depths[source]);
+        copy(model, target, source, 0);
     return to->type == X86_OP_MEM || target != REGISTER_COUNT;
 }
 
@@ -154,7 +165,7 @@ bool x86_execute(const struct decoder *decoder, struct frame_model *model) {
         store(model, REGISTER_SP, 0, target);
         return true;
     case X86_INS_LEAVE:
-        assign(model, REGISTER_SP, model->depths[REGISTER_FP]);
+        copy(model, REGISTER_SP, REGISTER_FP, 0);
         pop(model, REGISTER_FP);
         return true;
     case X86_INS_POP:
@@ -176,7 +187,7 @@ bool x86_execute(const struct decoder *decoder, struct frame_model *model) {
     case X86_INS_LEA:
         if (target == REGISTER_COUNT)
             break;
-        assign(model, target, depth_at(model, base_register(model, second), second->mem.disp));
+        copy(model, target, base_register(model, second), second->mem.disp);
         return true;
     case X86_INS_ADD:
     case X86_INS_SUB:
