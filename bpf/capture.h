@@ -24,9 +24,12 @@ enum capture_flags {
 /* The most bytes that precede the user frames. */
 #define CAPTURE_HEAD_MAX (RECORD_PAYLOAD_MAX + 8 * RECORD_KERNEL_DEPTH_MAX)
 
+/* A record with no more user frames than this, and nothing else, is sent with one call. */
+#define CAPTURE_SHORT_DEPTH 32
+
 struct capture {
     struct stack_record record;
-    __u8 body[CAPTURE_HEAD_MAX];
+    __u8 body[CAPTURE_HEAD_MAX + 8 * CAPTURE_SHORT_DEPTH];
     struct copy_plan plan;
 };
 
@@ -78,6 +81,21 @@ __noinline int capture_share_copy(struct copy_plan *plan, __u32 size) {
     return size + OTHER_COPY_SIZE - plan->other_size;
 }
 
+static __always_inline long capture_submit_short(void *ring, struct capture *capture,
+                                                 const struct walk *walk, __u64 head_size,
+                                                 __u64 user_size) {
+    __u64 *frames = (void *)capture + head_size, size = head_size + user_size;
+
+#pragma unroll
+    for (int i = 0; i < CAPTURE_SHORT_DEPTH; i++) {
+        if (i % 8 == 0 && 8U * i >= user_size)
+            break;
+        frames[i] = walk->trace.frames[i];
+    }
+    return bpf_ringbuf_output(ring, capture, size,
+                              ring_wakeup_flags(ring, size, capture->record.header.time_ns, false));
+}
+
 /* Writes the context's record, whose depths are set, and its walk. */
 __noinline int capture_submit(__u32 context) {
     struct capture *capture = array_at(&captures, context);
@@ -110,9 +128,12 @@ __noinline int capture_submit(__u32 context) {
     OPAQUE(runtime_size);
     OPAQUE(head_size);
     OPAQUE(user_size);
-    if (head_size > sizeof(*capture) || user_size > sizeof(walk->trace.frames) ||
+    if (head_size > sizeof(capture->record) + CAPTURE_HEAD_MAX ||
+        user_size > sizeof(walk->trace.frames) ||
         runtime_size > sizeof(runtime->stack) + sizeof(runtime->frames))
         return -E2BIG;
+    if (!copied && !runtime_size && user_size <= 8 * CAPTURE_SHORT_DEPTH)
+        return capture_submit_short(ring, capture, walk, head_size, user_size);
     at = head_size + user_size + (runtime_size ? user_size + runtime_size : 0);
 
     size = at + (copied ? sizeof(struct stack_copy) + other_size + copy_size : 0);
@@ -175,13 +196,15 @@ __noinline int capture_task(__u32 context, __u32 flags, __u64 leaf) {
         return 0;
 
     if (may_read_user()) {
-        walk_user_stack(context, record->task.pid, record->image_id);
+        walk_user_stack(context, record->task.pid, record->image_id, record->header.time_ns);
     } else {
         walk_reset(walk);
         walk->end = WALK_TRUNCATED;
     }
     if (leaf)
         walk->trace.frames[0] = leaf;
+    if (walk->end == WALK_HANDED_OVER)
+        hand_over_spare(walk);
     record->generation = walk->finder.process.generation;
     record->user_depth = walk->trace.depth;
     /* Without a pid there are no mappings to finish the walk with. */
@@ -208,20 +231,18 @@ static __always_inline void capture_warm_up(__u32 context, struct task_struct *t
     const struct capture *capture = array_at(&captures, context);
     const struct walk *walk = array_at(&walks, context);
     const __u64 *last_wakeup_ns = array_at(&last_wakeups, 0);
-    void *ring = ring_here();
 
-    if (!ring || !bucket || !runtimes || !cache || !capture || !walk || !last_wakeup_ns)
+    if (!bucket || !runtimes || !cache || !capture || !walk || !last_wakeup_ns)
         return;
     touch_lines(bucket, sizeof(*bucket), CACHE_LINE_BYTES);
     touch_lines(runtimes->processes[task->tgid % (__u32)RUNTIME_BUCKETS], 1, 1);
     touch_lines(capture, sizeof(capture->record) + CACHE_LINE_BYTES, CACHE_LINE_BYTES);
     touch_lines(walk, __builtin_offsetof(struct walk, trace.frames[16]), CACHE_LINE_BYTES);
-    touch_lines(cache->callers, sizeof(cache->callers), PAGE_BYTES);
+    touch_lines(cache, sizeof(*cache), PAGE_BYTES);
     touch_lines(last_wakeup_ns, 1, 1);
     __u64 facts = task->real_cred->uid.val + task->cgroups->dfl_cgrp->kn->id + task_image_id(task) +
                   task_is_dumpable(task);
     OPAQUE(facts);
-    bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
     walk_warm_up(context);
 }
 

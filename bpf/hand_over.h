@@ -13,6 +13,8 @@
 #define RED_ZONE 128
 #define STACK_SPAN_MAX (256 * 1024 * 1024)
 #define CHAIN_LINKS_MAX 32
+#define USER_ADDRESS_MIN (64 * 1024)
+#define USER_ADDRESS_MAX (1ULL << 56)
 
 struct copy_plan {
     __u64 address; /* these three are the end of a stack_copy */
@@ -77,6 +79,26 @@ __noinline int hand_over_chain(struct walk *walk, struct copy_plan *plan) {
     if (frame && frame - plan->address >= plan->size &&
         window_read(&walk->window, frame + 8, 8, &caller) && machine_follows_call(caller))
         plan->other_address = frame;
+    return 0;
+}
+
+/*
+ * Generated code may keep anything in its frame pointer. Where that has led to what is certainly no
+ * return address, this ends the walk: the host tier would only drop that frame too.
+ */
+__noinline int hand_over_spare(struct walk *walk) {
+    __u64 ip, code;
+
+    if (!walk || walk->runtime || !(walk->registers.flags & UNWIND_CHAINED))
+        return 0;
+    ip = walk->registers.ip;
+    /* Code that a forked process has not run itself cannot be read. */
+    if (ip - USER_ADDRESS_MIN < USER_ADDRESS_MAX &&
+        (bpf_probe_read_user(&code, sizeof(code), (const void *)(ip - sizeof(code))) ||
+         machine_follows_call(ip)))
+        return 0;
+    walk->trace.depth--;
+    walk->end = WALK_TRUNCATED;
     return 0;
 }
 

@@ -83,7 +83,9 @@ struct stack_copy {
 
 #define STACK_COPY_MAX (128 * 1024)
 #define OTHER_COPY_SIZE (8 * 1024)
-/* A far end holds the thread's local variables too. What it has beyond the usual, the rest lacks.
+/*
+ * A far end holds the thread's local storage too, so more of it is copied. The copy of the near end
+ * is shorter by as much.
  */
 #define FAR_COPY_SIZE (64 * 1024)
 

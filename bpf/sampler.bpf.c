@@ -91,7 +91,7 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
     __u64 index = bpf_get_attach_cookie(ctx) % SAMPLER_SLOTS;
     struct task_struct *task = bpf_get_current_task_btf();
     struct sampler_slot *slot;
-    __u64 began_ns, busy_ns, period;
+    __u64 began_ns, ended_ns, busy_ns, period;
 
     if (!cpu)
         return 0;
@@ -112,7 +112,9 @@ int profd_sample(struct bpf_perf_event_data *ctx) {
     if (send_sample(ctx, index, slot, began_ns, busy_ns, period))
         slot->dropped++;
     count_skipped(ctx, cpu, slot, task, busy_ns);
-    cpu->run_ns += bpf_ktime_get_ns() - began_ns;
+    ended_ns = bpf_ktime_get_ns();
+    expect_next_tick(ctx, slot, ended_ns);
+    cpu->run_ns += ended_ns - began_ns;
     return 0;
 }
 

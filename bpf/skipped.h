@@ -123,8 +123,10 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
 
     event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)address, event);
     expiry_ns = BPF_CORE_READ(event, hw.hrtimer._softexpires);
-    if (!expiry_ns || !period)
+    if (!expiry_ns || !period) {
+        slot->mark = 0;
         return 0;
+    }
     /* A CPU that has kept its task has not been idle, which saves a read. */
     stamp = slot->turn == turn ? slot->idle_stamp : idle_stamp(cpu);
     firings = bpf_core_field_exists(struct hrtimer_cpu_base, nr_events)
@@ -133,8 +135,18 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
     if (slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp)
         count = ticks_in_gap(event, expiry_ns - slot->mark, firings);
     slot->idle_stamp = stamp;
-    slot->mark = expiry_ns + ((bpf_ktime_get_ns() - expiry_ns) / period + 1) * period;
+    slot->mark = expiry_ns;
     return count;
+}
+
+/* Moves a timer's mark from this expiry to the next, as the kernel will once the sampler returns.
+ */
+static __always_inline void expect_next_tick(struct bpf_perf_event_data *ctx,
+                                             struct sampler_slot *slot, __u64 now_ns) {
+    __u64 period = ctx->sample_period;
+
+    if (slot->flags & SAMPLER_TIMER && slot->mark && period)
+        slot->mark += ((now_ns - slot->mark) / period + 1) * period;
 }
 
 /* Whether a task that this event does not sample can have had the CPU since its last sample. */

@@ -6,8 +6,7 @@
 
 #include "bpf/unwind_registers.h"
 
-/* A deeper stack keeps UNWIND_LEAF_DEPTH frames, then UNWIND_ELIDED, then 64 or more at its root.
- */
+/* A deeper stack keeps UNWIND_LEAF_DEPTH frames, UNWIND_ELIDED, and 64 or more at its root. */
 #define UNWIND_DEPTH_MAX 640
 #define UNWIND_LEAF_DEPTH 512
 #define UNWIND_ELIDE_STEP 64

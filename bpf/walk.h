@@ -128,7 +128,7 @@ __noinline int walk_warm_up(__u32 context) {
 }
 
 /* Fills the context's walk, with one frame at least. */
-__noinline int walk_user_stack(__u32 context, __u32 pid, __u64 image_id) {
+__noinline int walk_user_stack(__u32 context, __u32 pid, __u64 image_id, __u64 now_ns) {
     struct published_bucket *bucket = array_at(&unwind_buckets, pid % PUBLISHED_BUCKETS);
     struct walk *walk = array_at(&walks, context);
     volatile struct published_process *found = NULL;
@@ -151,7 +151,7 @@ __noinline int walk_user_stack(__u32 context, __u32 pid, __u64 image_id) {
         return 0;
     walk->finder.process = *found;
     walk->finder.process.serial = serial;
-    finder_begin(&walk->finder);
+    finder_begin(&walk->finder, now_ns);
     walk->end = WALK_TRUNCATED;
     bpf_loop(UNWIND_STEPS_MAX, walk_advance, &context, 0);
     machine_barrier();

@@ -124,10 +124,10 @@ static __always_inline bool search_rule(struct rule_finder *finder, __u64 addres
  * Reading stamps is a tenth of a sample's cost, so most walks skip them in a process that has
  * mapped no code for a while. The daemon cuts the few stacks that then get past a replaced library.
  */
-static __always_inline void finder_begin(struct rule_finder *finder) {
+static __always_inline void finder_begin(struct rule_finder *finder, __u64 now_ns) {
     finder->stamp_seen = 0;
     finder->checks_stamps = finder->walk_count++ % SETTLED_STAMP_INTERVAL == 0 ||
-                            bpf_ktime_get_ns() - finder->process.generation < SETTLED_NS;
+                            now_ns - finder->process.generation < SETTLED_NS;
 }
 
 /* Whether the library at `address` is still the published one, as far as can be seen. */

@@ -3,6 +3,7 @@
 import functools
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -74,17 +75,26 @@ def build(programs, kind):
             pytest.skip("libc6-dev-i386 is not installed")
         return programs.compile("native.c", "-m32", "-static", "-idirafter",
                                 "/usr/include/x86_64-linux-gnu")
-    flags = {"plain": [], "frame-pointers": ["-fno-omit-frame-pointer"], "relocations": ["-Wl,-q"]}
+    flags = {"plain": [], "frame-pointers": ["-fno-omit-frame-pointer"], "relocations": ["-Wl,-q"],
+             "vectors": ["-DVECTOR_COUNT=1600000"]}
     return programs.compile("native.c", PROGRAMS / "handwritten.S", *flags[kind])
 
 
 @pytest.mark.parametrize("kind, function", [
     ("frame-pointers", "bare_leaf"), *(("plain", name) for name in (
         "bare_leaf", "pushing_leaf", "misleading", "aligning", "dispatching", "frame_in_r12",
-        "frame_behind_index"))])
+        "frame_behind_index", "aligning_twice"))])
 def test_assembly_keeps_its_callers(sampler, programs, kind, function):
     check(sampler, build(programs, kind), f"call_{function}", f"{function}|spin",
           f"{MAIN};repeat;call_{function};{function}")
+
+
+@pytest.mark.parametrize("name, callee", [
+    ("tabled", ""), ("aligned_case", ""), ("sharing", ";bare_leaf"), ("cramped", ""),
+    ("beyond_vectors", "")])
+def test_assembly_that_only_pointers_lead_to(sampler, programs, name, callee):
+    check(sampler, build(programs, "vectors"), f"call_{name}", f"{name}_code",
+          f"{MAIN};repeat;call_{name};{name}_code{callee}")
 
 
 @pytest.mark.parametrize("run", [run_on_host, run_in_bpf])
@@ -92,6 +102,26 @@ def test_a_guess_that_may_drop_a_caller_is_marked(sampler, programs, run):
     program = build(programs, "frame-pointers")
     samples = outcome(sampler, run(sampler, program, "call_unknowable"), program, "unknowable")
     assert samples.stacks and samples.truncated > 0.5 * samples.count
+
+
+def test_generated_code_without_a_frame_pointer_is_marked_and_not_copied(sampler, programs):
+    def walks():
+        return Counter(sampler.call("Status")["unwind"])
+
+    def is_left_to_bpf():
+        before = walks()
+        child.wait_for_cpu(0.1)
+        added = walks() - before
+        return added["bpf_tier"] > 10 * added["host_tier"]
+
+    child = sampler.scope.start(build(programs, "plain"), "misuse_frame_pointer", FOR_EVER_MS)
+    try:
+        wait_for(is_left_to_bpf, "the BPF tier to take over")
+    finally:
+        child.stop()
+    samples = Samples.of(sampler, "-p", child.pid).only(lambda stack: stack[-1] == "[unknown]")
+    assert set(samples.stacks) == {("[unknown]",)}
+    assert samples.truncated >= samples.stacks.total()
 
 
 @pytest.mark.parametrize("kind", ["musl", "musl-static", "32-bit"])

@@ -57,6 +57,96 @@ FUNCTION(dispatching)
     jmp 2b
 END(dispatching)
 
+/* As libjpeg-turbo has it: the frame pointer points at the saved stack pointer. */
+FUNCTION(aligning_twice)
+    push %rbp
+    mov %rsp, %rax
+    sub $4, %rsp
+    and $-32, %rsp
+    mov %rax, (%rsp)
+    mov %rsp, %rbp
+    lea -64(%rbp), %rsp
+    xor %eax, %eax
+    SPIN
+    mov %rbp, %rsp
+    pop %rsp
+    pop %rbp
+    ret
+END(aligning_twice)
+
+/*
+ * As in video codecs, what follows is no function to a reader: only pointers lead there. The first
+ * builds its frame and jumps through a table.
+ */
+#define HIDDEN(name) .p2align 4; .globl name; name:
+#define BY_POINTER(name) FUNCTION(name); lea name##_code(%rip), %rax; jmp *%rax; END(name)
+
+HIDDEN(tabled_code)
+    push %rbx
+    lea 2f(%rip), %rax
+    jmp *%rax
+    .p2align 4
+2:  SPIN
+    pop %rbx
+    ret
+
+BY_POINTER(tabled)
+
+/* Its second case has only the first to go by, and an aligned stack. */
+BY_POINTER(aligned_case)
+HIDDEN(aligned_case_code)
+    mov %rsp, %rax
+    and $-64, %rsp
+    sub $128, %rsp
+    mov %rax, 96(%rsp)
+    lea 2f(%rip), %rax
+    jmp *%rax
+    mov 96(%rsp), %rsp
+    ret
+2:  SPIN
+    mov 96(%rsp), %rsp
+    ret
+
+/* It calls with an unaligned stack, and returns into code that it shares. */
+BY_POINTER(sharing)
+HIDDEN(sharing_first)
+    jmp 2f
+HIDDEN(sharing_code)
+    call bare_leaf
+2:  ret
+
+/*
+ * As code that is optimised for size: the last call does not return, and another function follows at
+ * once. A rule that leaves out the push would take the zero for the end of the stack.
+ */
+BY_POINTER(cramped)
+HIDDEN(cramped_code)
+    push $0
+    call bare_leaf
+2:  call spin
+    call time_is_up
+    test %eax, %eax
+    jz 2b
+    call leave
+    push %rbx
+    call spin
+    pop %rbx
+    ret
+
+/* A function beyond what may be more instructions than the disassembler has time for. */
+#ifndef VECTOR_COUNT
+#define VECTOR_COUNT 1
+#endif
+BY_POINTER(beyond_vectors)
+HIDDEN(vectors)
+    .fill VECTOR_COUNT, 3, 0xc1570f /* xorps %xmm1, %xmm0 */
+    ret
+HIDDEN(beyond_vectors_code)
+    push %rbx
+    SPIN
+    pop %rbx
+    ret
+
 FUNCTION(frame_in_r12)
     .cfi_startproc
     push %r12

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -24,8 +25,12 @@ KEPT void spin(void) {
 #endif
 }
 
+int time_is_up(void) {
+    return clock() >= limit;
+}
+
 KEPT void repeat(void (*work)(void)) {
-    while (clock() < limit)
+    while (!time_is_up())
         work();
 }
 
@@ -87,6 +92,8 @@ KEPT void run_fiber(void) {
 /* From handwritten.S. */
 void bare_leaf(void), pushing_leaf(void), aligning(void), dispatching(void), frame_in_r12(void);
 void frame_behind_index(void), unknowable(void), leave(void), misleading(void);
+void aligning_twice(void), tabled(void), aligned_case(void), sharing(void), beyond_vectors(void);
+void cramped(void);
 void start_on(void *stack, void (*entry)(void), void (*return_address)(void));
 
 #define CALLER_OF(callee)                                                                          \
@@ -103,6 +110,26 @@ CALLER_OF(dispatching)
 CALLER_OF(frame_in_r12)
 CALLER_OF(frame_behind_index)
 CALLER_OF(unknowable)
+CALLER_OF(aligning_twice)
+CALLER_OF(tabled)
+CALLER_OF(aligned_case)
+CALLER_OF(sharing)
+CALLER_OF(cramped)
+CALLER_OF(beyond_vectors)
+
+KEPT void misuse_frame_pointer(void) {
+    static const char loop[] = "\x55\x6a\0\x48\x89\xfd" /* push %rbp; push $0; mov %rdi, %rbp */
+                               "\xb9\xc0\xc6\x2d\0"     /* mov $3000000, %ecx */
+                               "\xff\xc9\x75\xfc"       /* 1: dec %ecx; jnz 1b */
+                               "\x58\x5d\xc3";          /* pop %rax; pop %rbp; ret */
+    void (*generated)(const void *) = mmap(NULL, sizeof(loop), PROT_READ | PROT_WRITE | PROT_EXEC,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const void *data[] = {NULL, (const void *)8};
+
+    memcpy(generated, loop, sizeof(loop));
+    while (!time_is_up())
+        generated(data);
+}
 
 KEPT void run_and_leave(void) {
     run_fiber();
@@ -160,6 +187,13 @@ int main(int argc, char **argv) {
         MODE(call_frame_in_r12),
         MODE(call_frame_behind_index),
         MODE(call_unknowable),
+        MODE(call_aligning_twice),
+        MODE(call_tabled),
+        MODE(call_aligned_case),
+        MODE(call_sharing),
+        MODE(call_cramped),
+        MODE(call_beyond_vectors),
+        MODE(misuse_frame_pointer),
         MODE(start_context),
         MODE(start_with_zero),
         MODE(start_with_exit),
