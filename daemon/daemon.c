@@ -19,7 +19,10 @@
 #include "daemon/store/totals.h"
 
 #define TICK_US (NS_PER_SECOND / NS_PER_US)
-#define TICKS_PER_TRIM 60
+/* Waking up costs more than all that a tick does, so there are fewer while nothing needs them. */
+#define SLOW_TICK_US (5 * TICK_US)
+#define TRIM_INTERVAL_NS (10 * NS_PER_SECOND)
+#define TRIM_WORK_NS (50 * NS_PER_MS)
 
 static int check_events(const struct config *config, char *const *member, struct pmus *pmus,
                         struct error *error) {
@@ -67,6 +70,7 @@ static int reload(struct daemon *daemon, struct error *error) {
     config_free(daemon->config);
     daemon->config = TAKE_PTR(next);
     apply_access_and_logging(daemon);
+    sd_event_source_set_time_relative(daemon->tick, TICK_US);
     return 0;
 }
 
@@ -90,16 +94,34 @@ static int on_reload(sd_event_source *source, const struct signalfd_siginfo *sig
     return 0;
 }
 
+/* What a query or a burst of new files has freed would otherwise stay resident for good. */
+static void trim_after_work(struct daemon *daemon, uint64_t now_ns) {
+    uint64_t cpu_ns;
+
+    if (now_ns - daemon->trimmed_ns < TRIM_INTERVAL_NS)
+        return;
+    cpu_ns = clock_now_ns(CLOCK_PROCESS_CPUTIME_ID);
+    if (cpu_ns - daemon->trimmed_cpu_ns < TRIM_WORK_NS)
+        return;
+    malloc_trim(0);
+    daemon->trimmed_ns = now_ns;
+    daemon->trimmed_cpu_ns = cpu_ns;
+}
+
+static bool has_sessions(struct services *services) {
+    LOCK_SCOPE(&services->mutex);
+    return services->sessions.count;
+}
+
 static int on_tick(sd_event_source *source, uint64_t now_us, void *userdata) {
     struct daemon *daemon = userdata;
+    bool is_eager = live_tick(daemon->services.live);
 
-    live_tick(daemon->services.live);
-    binaries_tick(daemon->services.binaries);
+    is_eager |= binaries_tick(daemon->services.binaries);
+    is_eager |= has_sessions(&daemon->services);
     sessions_enforce_limits(&daemon->services);
-    /* What a large query freed would otherwise stay resident for good. */
-    if (++daemon->ticks % TICKS_PER_TRIM == 0)
-        malloc_trim(0);
-    sd_event_source_set_time_relative(source, TICK_US);
+    trim_after_work(daemon, now_us * NS_PER_US);
+    sd_event_source_set_time_relative(source, is_eager ? TICK_US : SLOW_TICK_US);
     return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
@@ -135,8 +157,8 @@ static int start_serving(struct daemon *daemon, bool one_connection) {
     r = watch_new(&daemon->services, &daemon->services.watch)
             ?: sd_event_set_watchdog(daemon->loop, true);
     return r < 0 ? r
-                 : sd_event_add_time_relative(daemon->loop, NULL, CLOCK_MONOTONIC, TICK_US, 0,
-                                              on_tick, daemon);
+                 : sd_event_add_time_relative(daemon->loop, &daemon->tick, CLOCK_MONOTONIC, TICK_US,
+                                              0, on_tick, daemon);
 }
 
 static int start(struct daemon *daemon, struct error *error) {
@@ -194,6 +216,7 @@ int daemon_run(struct daemon *daemon, struct error *error) {
     listener_close(&daemon->listener);
     totals_free(daemon->services.totals);
     source_description_release(&daemon->services.recording);
+    sd_event_source_unref(daemon->tick);
     sd_event_unref(daemon->loop);
     return r;
 }

@@ -18,7 +18,9 @@ struct daemon {
     struct listener listener;
     struct server server;
     sd_event *loop;
-    unsigned ticks;
+    sd_event_source *tick;   /* NULL for a recording */
+    uint64_t trimmed_ns;     /* when the heap was last trimmed */
+    uint64_t trimmed_cpu_ns; /* and how much CPU time profd had used by then */
 };
 
 /* Serves until SIGTERM, and saves. */

@@ -102,12 +102,17 @@ static void page_out_dso(struct dso *dso, void *userdata) {
         blob_page_out(&dso->rows_blob);
 }
 
-void binaries_tick(struct binaries *binaries) {
+static void poll_dso(struct dso *dso, void *has_generated_code) {
+    *(bool *)has_generated_code |= dso->jit != NULL;
+    jit_poll(dso, NULL);
+}
+
+bool binaries_tick(struct binaries *binaries) {
     const struct kernel_image *image = binaries->kernel->image;
     uint64_t now_ns = monotonic_ns();
-    bool sweeping = now_ns >= binaries->next_sweep_ns;
+    bool sweeping = now_ns >= binaries->next_sweep_ns, has_generated_code = false;
 
-    dsos_visit(&binaries->dsos, jit_poll, NULL);
+    dsos_visit(&binaries->dsos, poll_dso, &has_generated_code);
     if (sweeping) {
         binaries->next_sweep_ns = now_ns + SWEEP_NS;
         dsos_visit(&binaries->dsos, page_out_dso, NULL);
@@ -120,11 +125,12 @@ void binaries_tick(struct binaries *binaries) {
     if (now_ns < binaries->next_touch_ns && !readers_have_parked(&binaries->readers) &&
         !cache_wants_maintenance(binaries->cache) &&
         !(sweeping && !binaries->recording && kernel_lacks_symbols(binaries->kernel, NULL)))
-        return;
+        return has_generated_code;
     if (atomic_exchange(&binaries->is_tidying, true))
-        return;
+        return true;
     binaries->tidying = (struct loader_job){.run = tidying_run, .destroy = tidying_destroy};
     loader_submit(binaries->loader, &binaries->tidying);
+    return true;
 }
 
 uint64_t binaries_disk_bytes(struct binaries *binaries) {

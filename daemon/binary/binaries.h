@@ -29,8 +29,11 @@ int binaries_new(const struct binaries_options *options, struct binaries **out,
 struct binaries *binaries_free(struct binaries *binaries);
 DEFINE_CLEANUP(struct binaries *, binaries_free)
 
-/* Call about once a second, from any thread. Never blocks: the work goes to a loader. */
-void binaries_tick(struct binaries *binaries);
+/*
+ * Call every few seconds, from any thread, and after one if it returns true. Never blocks: the work
+ * goes to a loader.
+ */
+bool binaries_tick(struct binaries *binaries);
 /* Bytes in the cache directory. */
 uint64_t binaries_disk_bytes(struct binaries *binaries);
 /* Sets the cache's budget. Ticks keep to it, dropping code before symbols and old before new. */

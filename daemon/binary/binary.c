@@ -428,10 +428,14 @@ enum binary_state binary_wait(struct binary *binary, uint64_t deadline_ns) {
     return binary->state;
 }
 
+bool binary_is_loading(const struct binary *binary, uint64_t now_ns) {
+    return binary->state == BINARY_PENDING && now_ns < binary->progress_ns + STALL_NS;
+}
+
 bool binary_is_awaited(const struct binary *binary, uint64_t time_ns) {
     if (jit_of(binary))
         return jit_is_behind(binary->dso, time_ns);
-    return binary->state == BINARY_PENDING && monotonic_ns() < binary->progress_ns + STALL_NS;
+    return binary->state == BINARY_PENDING && binary_is_loading(binary, monotonic_ns());
 }
 
 bool binary_holds_generated_code(const struct binary *binary) {

@@ -39,6 +39,8 @@ enum binary_state binary_state(const struct binary *binary);
  * at once if its file has stalled (it has not answered for seconds).
  */
 enum binary_state binary_wait(struct binary *binary, uint64_t deadline_ns);
+/* Whether its file is still being read, and has not stalled. */
+bool binary_is_loading(const struct binary *binary, uint64_t now_ns);
 /* Whether a sample from that time should be held back until more has been read. */
 bool binary_is_awaited(const struct binary *binary, uint64_t time_ns);
 /* True once a memfd has turned out to hold no ELF file: use the process's FILE_JIT binary. */

@@ -7,8 +7,7 @@
 #define PENDING_MAX_BYTES (32 * MIB)
 /* NTP slews both clocks alike, so only a step or a suspend moves one against the other this far. */
 #define CLOCK_STEP_NS (50 * NS_PER_MS)
-/* A thread's waits are counted within this time. An older stack is of an exec that was seen late.
- */
+/* A thread's waits are counted within this time. An older stack is of an exec seen late. */
 #define LATE_WAITS_NS (2 * NS_PER_SECOND)
 #define RECORDING_PATIENCE_NS (2 * NS_PER_MINUTE)
 
@@ -155,8 +154,7 @@ static void add_to_tick(struct shard *shard, const struct sample *sample) {
         hand_on(shard, window);
 }
 
-/* Gives each tick of a wait's span its share. What is left, as a single wait's count, comes last.
- */
+/* Gives each tick of a wait's span its share. The last gets the rest, as a single wait's count. */
 static void add_resolved(struct shard *shard, const struct sample *sample) {
     static const struct table_spread no_spread;
     uint64_t span_ns = sample->wait ? MIN(sample->wait->span_ns, sample->time_ns) : 0;
@@ -258,10 +256,13 @@ void shard_add(struct shard *shard, const struct sample *sample) {
 }
 
 /* Returns whether it was added. */
-static bool retry(struct shard *shard, struct pending_sample *pending, bool may_wait) {
+static bool retry(struct shard *shard, struct pending_sample *pending, bool may_wait,
+                  uint64_t now_ns) {
     AUTO_FREE struct sample *sample = NULL;
 
-    if (may_wait && pending->binary && binary_is_awaited(pending->binary, pending->time_ns))
+    if (may_wait && pending->binary &&
+        (binary_is_loading(pending->binary, now_ns) ||
+         binary_is_awaited(pending->binary, pending->time_ns)))
         return false;
     sample = sample_unpool(pending->sample);
     if (!sample)
@@ -274,7 +275,7 @@ static void retry_pending(struct shard *shard, uint64_t now_ns, bool final) {
     size_t kept = 0;
 
     VECTOR_FOREACH (pending, &shard->pending) {
-        if (!retry(shard, pending, !final && pending->time_ns + SHARD_PATIENCE_NS > now_ns))
+        if (!retry(shard, pending, !final && pending->time_ns + SHARD_PATIENCE_NS > now_ns, now_ns))
             shard->pending.items[kept++] = *pending;
         else
             pending_release(shard, pending);

@@ -13,7 +13,7 @@
 #include "daemon/source/live/live_private.h"
 
 #define CPU_DIRECTORY "/sys/devices/system/cpu/"
-#define UPKEEP_NS (5 * NS_PER_SECOND)
+#define UPKEEP_NS (4 * NS_PER_SECOND)
 
 /* A ring holds some tenths of a second of samples that carry their stacks. */
 #define RING_BYTES_MAX (8 * MIB)
@@ -366,11 +366,19 @@ static void do_upkeep(struct live *live, uint64_t now_ns) {
     sampling_follow_limit(&collection->sampling);
 }
 
-void live_tick(struct live *live) {
+static bool may_gain_cpu(const struct live *live) {
+    for (unsigned cpu = 0; cpu < live->collection.programs.cpu_count; cpu++)
+        if (!cpu_set_has(&live->collection.sampling.cpus, cpu))
+            return true;
+    return *live->cpu_problem.message;
+}
+
+bool live_tick(struct live *live) {
     uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
+    bool is_eager;
 
     if (pthread_mutex_trylock(&live->mutex) != 0)
-        return;
+        return true;
     follow_hotplug(live);
     if (live->counting)
         counting_read(live->counting, false);
@@ -378,7 +386,9 @@ void live_tick(struct live *live) {
         live->next_upkeep_ns = now_ns + UPKEEP_NS;
         do_upkeep(live, now_ns);
     }
+    is_eager = live->counting || may_gain_cpu(live);
     pthread_mutex_unlock(&live->mutex);
+    return is_eager;
 }
 
 int live_session_start(struct live *live, const struct live_session_request *request,

@@ -56,10 +56,10 @@ int live_drain(struct live *live, uint64_t deadline_ns);
 void live_look_at_memory(struct live *live, uint64_t deadline_ns);
 
 /*
- * Call about once a second. It follows CPU hotplug, reads counted events, expires processes and
- * evicts unwind tables, and waits for no worker.
+ * Call every few seconds, and after one if it returns true. It follows CPU hotplug, reads counted
+ * events, expires processes and evicts unwind tables, and waits for no worker.
  */
-void live_tick(struct live *live);
+bool live_tick(struct live *live);
 
 /* Gives `sink` a table of the waits that are going on. Call it after a drain. 0 or -ENOMEM. */
 int live_current_waits(struct live *live, void (*sink)(struct table *table, void *userdata),

@@ -18,7 +18,9 @@
 
 #include "daemon/source/live/ring.h"
 
-#define RETRY_MS 10
+/* Samples that wait for a file are tried again after an eighth of their wait, within these. */
+#define RETRY_MIN_NS (10 * NS_PER_MS)
+#define RETRY_MAX_NS (100 * NS_PER_MS)
 /* A ring stays large for this long after a burst of copied stacks. */
 #define BURST_NS (10 * NS_PER_SECOND)
 #define THREAD_STACK_BYTES (512 * KIB)
@@ -186,9 +188,10 @@ static void run_round(struct worker *worker, bool last) {
  */
 static int sleep_ms(const struct worker *worker) {
     uint64_t sleep_ns = SHARD_WINDOW_NS - clock_now_ns(CLOCK_REALTIME) % SHARD_WINDOW_NS;
+    uint64_t waited_ns = worker->progress.round_ns - worker->progress.needed_ns;
 
     if (shard_oldest_pending_ns(worker->intake.shard) != UINT64_MAX)
-        return RETRY_MS;
+        return MIN(MAX(waited_ns / 8, RETRY_MIN_NS), RETRY_MAX_NS) / NS_PER_MS;
     if (worker->progress.round_ns < worker->last_record_ns + RING_QUIET_NS)
         sleep_ns = MIN(sleep_ns, RING_QUIET_NS + RING_QUIET_NS / 8);
     return sleep_ns / NS_PER_MS + 1;
