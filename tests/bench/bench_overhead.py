@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -15,10 +16,17 @@ import nodes
 import pythons
 import workloads
 from harness import Daemon, Scope, wait_for
-from meters import MB, bpf_seconds, bpf_statistics, cost_of, cpu_seconds, memory_bytes, show
+from meters import (MB, bpf_seconds, bpf_statistics, children_of, cost_of, cpu_seconds,
+                    memory_bytes, show)
 
 ROUNDS = 3
 SECONDS = int(os.environ.get("PROFD_BENCH_SECONDS", 20))  # 20 is two windows of history
+
+PERL = ["perl", "-e", "my %seen; while (1) { $seen{join '-', split //, $_ * 31 % 1003}++ "
+        "for 1 .. 60000 }"]
+PAGE = ("<body><script>for (let i = 0; i < 3000; i++) {"
+        "document.body.append(Object.assign(document.createElement('p'), {textContent: i}));"
+        "if (i % 20 == 0) document.body.offsetHeight; }</script>")
 
 
 def spend(daemon):
@@ -51,21 +59,30 @@ def perf_per_sample(pid, path):
     return (cpu - short_cpu) / (count - short_count) * 1e6, cpu / count * 1e6
 
 
-def cpu_per_sample(programs):
+def show_beside_perf(programs, title, workload, target=""):
     with Scope() as scope:
-        python = scope.start(*workloads.PYTHON)
-        perf = [perf_per_sample(python.pid, scope.directory / "perf.data") for _ in range(ROUNDS)]
+        child = scope.start(*workload)
+        perf = [perf_per_sample(child.pid, scope.directory / "perf.data") for _ in range(ROUNDS)]
         with Daemon(programs, "-e", "cpu-clock", scope=scope) as daemon:
             time.sleep(SECONDS)
             rounds = [profd_per_sample(daemon) for _ in range(ROUNDS)]
     total = median(map(sum, rounds))
     steady, whole = map(median, zip(*perf))
-    show("CPU a sample of python3 at 99 Hz", f"{total:.1f} us", "25 us")
+    show(f"CPU a sample of {title} at 99 Hz", f"{total:.1f} us")
     for name, part in zip(["profd and its readers", "the sampler", "tracepoints"], zip(*rounds)):
         show(f"  {name}", f"{median(part):.1f} us")
     show(f"perf record --call-graph dwarf + report, {SECONDS} s", f"{whole:.0f} us")
     show("  without its start-up", f"{steady:.0f} us")
-    show("profd / perf without its start-up", f"{total / steady:.2f}", "0.05")
+    show("profd / perf without its start-up", f"{total / steady:.2f}", target)
+    show("  with it", f"{total / whole:.2f}")
+
+
+def cpu_per_native_sample(programs):
+    show_beside_perf(programs, "perl", PERL, "0.05")
+
+
+def cpu_per_python_sample(programs):
+    show_beside_perf(programs, "python3", workloads.PYTHON)
 
 
 def command(*words):
@@ -192,6 +209,45 @@ def memory(programs):
         show(f"  {name}", f"{size / MB:.1f} MB")
 
 
+def meet_chromium(programs):
+    """What one short run adds to a profd with an empty cache, until its samples are stored."""
+    def spent():
+        sizes.append(sum(memory_bytes(daemon.pid).values()))
+        return cpu_seconds(daemon.pid)
+
+    def is_over():
+        before = spent()
+        for _ in range(20):
+            time.sleep(0.05)
+            after = spent()
+        return browser.poll() is not None and after - before < 0.005
+
+    with Daemon(programs) as daemon:
+        page, sizes = daemon.scope.directory / "page.html", []
+        page.write_text(PAGE)
+        wait_for(lambda: not children_of(daemon.pid), "the readers to end")
+        at_start = spent()
+        browser = daemon.scope.start(
+            "chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
+            "--disable-background-networking", "--disable-component-update", "--disable-sync",
+            "--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0),
+            "--user-data-dir=profile", "--dump-dom", page.as_uri())
+        wait_for(is_over, "profd to have read chromium's files", interval=0)
+        browser.wait()
+        cpu = spent() - at_start
+        report = daemon.json("report")
+    return cpu, max(sizes) - sizes[0], 1 - report["truncated"] / report["samples"]
+
+
+def first_sight_of_chromium(programs):
+    if not shutil.which("chromium"):
+        return show("Meeting chromium for the first time", "needs chromium")
+    cpu, added, whole = map(median, zip(*(meet_chromium(programs) for _ in range(ROUNDS))))
+    show("CPU to meet chromium for the first time", f"{cpu:.2f} s")
+    show("  memory that it adds, at the peak", f"{added / MB:.0f} MB")
+    show("  whole stacks", f"{whole:.1%}", "99%")
+
+
 def start_to_first_sample(programs):
     times = []
     with Scope() as scope:
@@ -228,6 +284,7 @@ def run(programs):
                 part(programs)
 
     with bpf_statistics():
-        run_wanted(cpu_per_sample, cpu_when_idle)
+        run_wanted(cpu_per_native_sample, cpu_per_python_sample, cpu_when_idle)
     run_wanted(python_frames, java_frames, javac_frames, javascript_frames, express_frames, memory,
-               memory_per_python, start_to_first_sample, ingest, memory_cost.tracking_memory)
+               memory_per_python, first_sight_of_chromium, start_to_first_sample, ingest,
+               memory_cost.tracking_memory)
