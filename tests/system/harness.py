@@ -32,6 +32,15 @@ def wait_for(condition, what, timeout=120, interval=0.02):
     return result
 
 
+def wait_until_stopped(pid, threads=any):
+    """With `all`, also for the threads that run on until the signalled one has had a turn."""
+    def are_stopped():
+        for stat in Path(f"/proc/{pid}/task").glob("*/stat"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                yield stat.read_bytes().rpartition(b") ")[2].startswith(b"T")
+    wait_for(lambda: threads(are_stopped()), f"process {pid} to stop", interval=0.002)
+
+
 def as_user(uid, groups=()):
     """Arguments for subprocess that run a program as uid; none for None."""
     return {} if uid is None else {"user": uid, "group": uid, "extra_groups": list(groups)}
@@ -258,16 +267,9 @@ class Daemon:
 
     @contextlib.contextmanager
     def paused(self):
-        def is_stopped(stat):
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                return stat.read_bytes().rpartition(b") ")[2].startswith(b"T")
-            return True
-
         self.process.send_signal(signal.SIGSTOP)
         try:
-            # The other threads run on until the one that got the signal has had a turn.
-            wait_for(lambda: all(map(is_stopped, Path(f"/proc/{self.pid}/task").glob("*/stat"))),
-                     "profd to stop", interval=0.002)
+            wait_until_stopped(self.pid, all)
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)

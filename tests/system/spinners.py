@@ -8,7 +8,7 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from harness import wait_for
+from harness import wait_for, wait_until_stopped
 
 SPIN_MS = 60
 SPIN = ("spin", SPIN_MS)
@@ -37,13 +37,6 @@ def copy_of(programs, name, directory, *flags):
 
 def build_id(path):
     return re.search(r"Build ID: (\w+)", tool("readelf", "-n", path))[1]
-
-
-def wait_until_stopped(pid):
-    def stopped():
-        return any(stat.read_bytes().rpartition(b") ")[2].startswith(b"T")
-                   for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
-    wait_for(stopped, f"process {pid} to stop", interval=0.002)
 
 
 def resume(pid):

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, BOB, Daemon, Programs, wait_for
+from harness import ALICE, BOB, Daemon, Programs, wait_for, wait_until_stopped
 from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, copy_of,
                       in_mount_namespace, problems, readers_of, spinner, stacks_through, symbols_of,
-                      tool, wait_until_stopped)
+                      tool)
 
 
 def cached(daemon, kind):

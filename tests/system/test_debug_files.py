@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, BOB, wait_for
+from harness import ALICE, BOB, wait_for, wait_until_stopped
 from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, build_id, copy_of,
                       in_mount_namespace, problems, resume, spinner, stacks_through, symbols_of,
-                      tool, wait_until_stopped)
+                      tool)
 
 NO_BUILD_ID = "-Wl,--build-id=none"
 

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, BOB, wait_for
-from spinners import (ENOUGH, SPIN_MS, assert_named, problems, resume, stacks_through, symbols_of,
-                      wait_until_stopped)
+from harness import ALICE, BOB, wait_for, wait_until_stopped
+from spinners import (ENOUGH, SPIN_MS, assert_named, problems, resume, stacks_through, symbols_of)
 
 
 @pytest.fixture

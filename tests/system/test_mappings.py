@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, BOB, PROGRAMS, wait_for
+from harness import ALICE, BOB, PROGRAMS, wait_for, wait_until_stopped
 from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, build_id, copy_of,
                       forked_pid, in_mount_namespace, library, problems, resume, spinner,
-                      stacks_through, symbols_of, tool, wait_until_stopped)
+                      stacks_through, symbols_of, tool)
 
 
 def assert_matches_nm(daemon, pid, path, name):
