@@ -173,6 +173,25 @@ static bool counts_same(const struct counting *counting, const char *events) {
     return counting && events ? !strcmp(counting_events(counting), events) : !counting && !events;
 }
 
+static void *start_tracker(void *tracker) {
+    tracker_configure(tracker, true);
+    return NULL;
+}
+
+/* The verifier takes most of a start, so it checks the two tracers side by side. */
+static void configure_tracers(struct collection *collection, const struct live_settings *settings,
+                              bool off_cpu) {
+    pthread_t thread;
+    bool is_apart =
+        settings->memory && pthread_create(&thread, NULL, start_tracker, collection->tracker) == 0;
+
+    waits_configure(collection->waits, settings->locks, settings->waits || off_cpu);
+    if (is_apart)
+        pthread_join(thread, NULL);
+    else
+        tracker_configure(collection->tracker, settings->memory);
+}
+
 static int apply_settings(struct live *live, const struct live_settings *settings,
                           struct pmus *pmus, struct error *error) {
     struct live_session_request request = {.events = settings->events,
@@ -191,8 +210,7 @@ static int apply_settings(struct live *live, const struct live_settings *setting
 
     fit_rings(live);
     synchronize(live, NULL);
-    waits_configure(collection->waits, settings->locks, settings->waits || change.off_cpu);
-    tracker_configure(collection->tracker, settings->memory);
+    configure_tracers(collection, settings, change.off_cpu);
     sampling_commit(&change);
     if (recount) {
         counting_free(live->counting);
