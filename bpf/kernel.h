@@ -113,6 +113,7 @@ struct task_struct {
 
 struct bpf_iter_meta {
     struct seq_file *seq;
+    __u64 seq_num;
 } RELOCATED;
 
 struct bpf_iter__task {

@@ -285,14 +285,21 @@ int profd_sizes(struct bpf_iter__task *ctx) {
     return 0;
 }
 
-/* Writes the memory_area of each of a task's mappings that has had anonymous pages. */
+static __u64 listed_until;
+
+/*
+ * Writes the memory_area of each of a task's mappings that has had anonymous pages. A list of one
+ * thread never ends if the kernel had to pause in it: each further read starts there again.
+ */
 SEC("iter/task_vma")
 int profd_areas(struct bpf_iter__task_vma *ctx) {
     struct vm_area_struct *area = ctx->vma;
     struct task_struct *task = ctx->task;
     struct memory_area record;
 
-    if (!task || !area || !area->anon_vma)
+    if (!ctx->meta->seq_num)
+        listed_until = 0;
+    if (!task || !area || !area->anon_vma || area->vm_end <= listed_until)
         return 0;
     record = (struct memory_area){
         .heap = (__u64)BPF_CORE_READ(area, anon_vma),
@@ -302,7 +309,8 @@ int profd_areas(struct bpf_iter__task_vma *ctx) {
         .start_ns = task->group_leader->start_time,
         .exec_id = task->self_exec_id,
     };
-    bpf_seq_write(ctx->meta->seq, &record, sizeof(record));
+    if (!bpf_seq_write(ctx->meta->seq, &record, sizeof(record)))
+        listed_until = record.start + record.size;
     return 0;
 }
 

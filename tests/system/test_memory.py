@@ -94,6 +94,7 @@ def test_churn_is_not_blamed_while_it_goes_on(daemon, start, pages):
 @pytest.mark.parametrize("scenario, expected", [
     ("reused", {"first": 0, "second": SIZE}),
     ("released", {"first": SIZE / 2}),
+    ("scattered", {"first": SIZE / 2}),
     ("moved", {"first": SIZE, "second": SIZE, "third": SIZE}),
     ("filled", {"filled": SIZE}),
     ("sparse", {"first": SIZE, "second": 0, "sparse": 0}),

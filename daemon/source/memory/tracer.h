@@ -24,7 +24,8 @@ void tracer_release(struct tracer *tracer);
 
 /* Appends the struct memory_facts of every process in scope. One may come more than once. */
 int tracer_list_processes(const struct tracer *tracer, struct buffer *out);
-/* Appends the struct memory_area of each of a thread's areas. It may wait for the process. */
+/* Appends the memory_area of each of a thread's areas. One call at a time; it may wait for the
+ * process. */
 int tracer_list_areas(const struct tracer *tracer, uint32_t tid, struct buffer *out);
 /* The records that found their ring full, since it was loaded. */
 uint64_t tracer_lost_records(const struct tracer *tracer);

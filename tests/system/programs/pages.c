@@ -107,6 +107,13 @@ static void ending(void) {
     _exit(0);
 }
 
+/* The same among more mappings than the kernel lists at once, as a thousand threads have. */
+static void scattered(void) {
+    for (int i = 0; i < 1000; i++)
+        prepare(map_small(NULL, 1), 1);
+    released();
+}
+
 static void moved(void) {
     char *start = first_step();
     char *end =
@@ -180,9 +187,10 @@ int main(int argc, char **argv) {
         const char *name;
         void (*run)(void);
     } scenarios[] = {
-        {"churn", churn},   {"huge", huge},     {"reused", reused},   {"released", released},
-        {"moved", moved},   {"forked", forked}, {"swapped", swapped}, {"filled", filled},
-        {"sparse", sparse}, {"steady", steady}, {"greedy", greedy},   {"ending", ending},
+        {"churn", churn},         {"huge", huge},     {"reused", reused},   {"released", released},
+        {"moved", moved},         {"forked", forked}, {"swapped", swapped}, {"filled", filled},
+        {"sparse", sparse},       {"steady", steady}, {"greedy", greedy},   {"ending", ending},
+        {"scattered", scattered},
     };
 
     /* The first pages of a young process are not sampled. */
