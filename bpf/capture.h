@@ -231,8 +231,9 @@ static __always_inline void capture_warm_up(__u32 context, struct task_struct *t
     const struct capture *capture = array_at(&captures, context);
     const struct walk *walk = array_at(&walks, context);
     const __u64 *last_wakeup_ns = array_at(&last_wakeups, 0);
+    void *ring = ring_here();
 
-    if (!bucket || !runtimes || !cache || !capture || !walk || !last_wakeup_ns)
+    if (!ring || !bucket || !runtimes || !cache || !capture || !walk || !last_wakeup_ns)
         return;
     touch_lines(bucket, sizeof(*bucket), CACHE_LINE_BYTES);
     touch_lines(runtimes->processes[task->tgid % (__u32)RUNTIME_BUCKETS], 1, 1);
@@ -243,6 +244,8 @@ static __always_inline void capture_warm_up(__u32 context, struct task_struct *t
     __u64 facts = task->real_cred->uid.val + task->cgroups->dfl_cgrp->kn->id + task_image_id(task) +
                   task_is_dumpable(task);
     OPAQUE(facts);
+    /* Only a helper can reach the ring's positions, and this one saves more than it costs. */
+    bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
     walk_warm_up(context);
 }
 
