@@ -22,6 +22,7 @@ enum flat_kind {
     FLAT_RUNTIME,
     FLAT_PLACES,
     FLAT_JITDUMP,
+    FLAT_HOLDERS,
     FLAT_ROWS = 16, /* a table that can be made again takes a new number when its layout changes */
 };
 

@@ -32,6 +32,7 @@ enum protocol_verb {
     PROTOCOL_PLACES,  /* input: a places_request; memory */
     PROTOCOL_COPY,    /* the same, with one frame */
     PROTOCOL_JITDUMP, /* input: the file; `position` is where to begin */
+    PROTOCOL_HOLDERS, /* input: a holders_request; memory */
 };
 
 struct protocol_request {

@@ -15,6 +15,7 @@
 #include "common/clock.h"
 #include "common/io.h"
 #include "common/text.h"
+#include "daemon/formats/holders.h"
 #include "daemon/formats/jitdump.h"
 #include "daemon/formats/lines.h"
 #include "daemon/formats/protocol.h"
@@ -212,6 +213,8 @@ static int check_table(enum protocol_verb verb, const struct blob *table) {
         return lines_open(&(struct lines){0}, table->bytes, table->size);
     case PROTOCOL_RUNTIME:
         return runtime_facts_open(&(struct runtime_facts){0}, table->bytes, table->size);
+    case PROTOCOL_HOLDERS:
+        return holders_open(&(struct flat){0}, table->bytes, table->size);
     case PROTOCOL_PLACES:
         return places_open(&(struct flat){0}, table->bytes, table->size);
     case PROTOCOL_JITDUMP:
@@ -342,6 +345,13 @@ int reader_scan_jitdump(struct reader *reader, int fd, uint64_t position, struct
 int reader_copy_code(struct reader *reader, const struct buffer *request, int memory_fd,
                      struct blob *table, struct error *error) {
     struct protocol_request header = {.verb = PROTOCOL_COPY, .size = request->size};
+
+    return call_with_bytes(reader, header, request->bytes, memory_fd, table, error);
+}
+
+int reader_find_holders(struct reader *reader, const struct buffer *request, int memory_fd,
+                        struct blob *table, struct error *error) {
+    struct protocol_request header = {.verb = PROTOCOL_HOLDERS, .size = request->size};
 
     return call_with_bytes(reader, header, request->bytes, memory_fd, table, error);
 }

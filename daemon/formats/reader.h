@@ -88,3 +88,6 @@ int reader_scan_jitdump(struct reader *reader, int fd, uint64_t position, struct
 /* The same for one compiled frame, with a copy of its code for copied_open(). */
 int reader_copy_code(struct reader *reader, const struct buffer *request, int memory_fd,
                      struct blob *table, struct error *error);
+/* For holders_open(). `request` holds a holders_request. */
+int reader_find_holders(struct reader *reader, const struct buffer *request, int memory_fd,
+                        struct blob *table, struct error *error);

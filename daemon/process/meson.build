@@ -9,4 +9,5 @@ daemon_sources += files(
   'processes.c',
   'procfs.c',
   'reconcile.c',
+  'threads.c',
 )

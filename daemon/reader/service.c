@@ -13,6 +13,7 @@
 #include "daemon/reader/runtime.h"
 #include "daemon/reader/source.h"
 #include "daemon/reader/unwind_table.h"
+#include "daemon/runtime/locks.h"
 #include "daemon/runtime/runtime.h"
 
 struct service {
@@ -157,6 +158,13 @@ static int find_places(const struct request *request, struct buffer *out) {
                       input.bytes, input.size, request->memory_fd, out);
 }
 
+static int find_holders(const struct request *request, struct buffer *out) {
+    CLEANUP(blob_release) struct blob input = {0};
+
+    return map_input(request, &input)
+               ?: runtime_find_holders(input.bytes, input.size, request->memory_fd, out);
+}
+
 static int dispatch(struct service *service, const struct request *request, struct buffer *out,
                     struct error *error) {
     const struct protocol_request *header = &request->header;
@@ -171,6 +179,8 @@ static int dispatch(struct service *service, const struct request *request, stru
         return find_runtime(request, out, error);
     if (header->verb == PROTOCOL_PLACES || header->verb == PROTOCOL_COPY)
         return find_places(request, out);
+    if (header->verb == PROTOCOL_HOLDERS)
+        return find_holders(request, out);
     if (header->verb == PROTOCOL_JITDUMP)
         return scan_jitdump(request, out, error);
     if (!image && !is_first)

@@ -36,6 +36,8 @@
 #include "daemon/runtime/places.h"
 #include "daemon/table/file.h"
 
+struct thread_locks;
+
 struct runtime {
     const char *name;
     const char *placeholder; /* stands for the file of a frame that was not read */
@@ -71,6 +73,9 @@ struct runtime {
     bool (*describe_code)(const struct runtime_facts *facts, struct memory *memory,
                           const struct runtime_frame *frame, struct copied_header *code,
                           struct places *places);
+    /* Fills in the answer for each thread that waits for a lock whose holder it knows. Or NULL. */
+    void (*find_holders)(const struct runtime_facts *facts, struct memory *memory,
+                         const struct thread_locks *threads);
 };
 
 /* NULL for RUNTIME_NONE. */

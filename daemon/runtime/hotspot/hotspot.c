@@ -76,4 +76,5 @@ const struct runtime hotspot_runtime = {
     .inspect = hotspot_inspect,
     .describe = describe,
     .describe_code = describe_code,
+    .find_holders = hotspot_find_holders,
 };

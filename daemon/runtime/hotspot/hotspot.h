@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "common/cursor.h"
+#include "daemon/runtime/hotspot/lock_items.h"
 #include "daemon/runtime/runtime.h"
 
 /*
@@ -14,6 +15,7 @@
  */
 #define HOTSPOT_ITEMS(X)                                                                           \
     X(VM_MAJOR, true, "Abstract_VM_Version::_vm_major_version")                                    \
+    HOTSPOT_LOCK_ITEMS(X)                                                                          \
     X(VM_RELEASE, true, "Abstract_VM_Version::_s_vm_release")                                      \
     X(THREAD_COUNT, true, "Threads::_number_of_threads")                                           \
     X(THREAD_STACK_BASE, true, "JavaThread::_stack_base", "Thread::_stack_base")                   \
@@ -142,6 +144,8 @@ bool hotspot_describe_stub(const struct hotspot *vm, const struct runtime_frame 
 bool hotspot_describe_code(const struct hotspot *vm, const struct runtime_frame *frame,
                            struct copied_header *code, struct places *places);
 uint64_t hotspot_find_stub_list(const struct hotspot *vm);
+void hotspot_find_holders(const struct runtime_facts *facts, struct memory *memory,
+                          const struct thread_locks *threads);
 
 static inline bool hotspot_blob_is_in_use(const struct hotspot *vm, uint64_t blob) {
     return memory_u8(vm->memory, blob - vm->items[SIZEOF_BLOCK] + vm->items[BLOCK_USED]) == 1;

@@ -57,4 +57,5 @@ const struct runtime python_runtime = {
     .recognise = recognise,
     .inspect = python_inspect,
     .describe = describe,
+    .find_holders = python_find_holders,
 };

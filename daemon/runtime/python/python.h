@@ -33,3 +33,5 @@ bool python_qualify(const struct python_layout *layout, struct memory *memory,
 
 int python_inspect(const struct exports *exports, struct memory *memory,
                    struct runtime_facts *facts, struct error *error);
+void python_find_holders(const struct runtime_facts *facts, struct memory *memory,
+                         const struct thread_locks *threads);
