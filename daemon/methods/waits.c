@@ -3,6 +3,7 @@
 #include "daemon/methods/describe.h"
 #include "daemon/query/waits/now.h"
 #include "daemon/source/live/live.h"
+#include "daemon/source/waits/now.h"
 #include "daemon/store/history.h"
 
 DEFINE_CLEANUP(struct history *, history_free)
@@ -97,12 +98,14 @@ static int describe_now(struct call *call, struct json_writer *reply) {
     CLEANUP(current_waits_release) struct current_waits current = {0};
     uint64_t room = call->request.limit ?: UINT64_MAX;
     struct query *query = &call->query;
+    struct waits_asker asker = {query->viewer.uid, query->viewer.sees_all,
+                                call->request.filter.pids};
     int r;
 
     if (!call->services->live)
         return error_set(&query->error, -EINVAL, "a recording has no waits in progress");
     r = history_new(&(struct history_options){0}, &history, &query->error)
-            ?: live_current_waits(call->services->live, keep_table, history);
+            ?: live_current_waits(call->services->live, &asker, keep_table, history);
     query->history = history;
     if (r < 0 || (r = current_waits_fold(query, &current)) < 0)
         return r;

@@ -432,6 +432,8 @@ static uint16_t row_flags(const struct resolver *resolver) {
 
     return (resolver->truncated ? ROW_TRUNCATED : 0) |
            (flags & SAMPLE_ESTIMATED ? ROW_ESTIMATED : 0) | (flags & SAMPLE_GUEST ? ROW_GUEST : 0) |
+           (flags & SAMPLE_MAY_GIVE_UP ? ROW_MAY_GIVE_UP : 0) |
+           (flags & SAMPLE_STUCK ? ROW_STUCK : 0) |
            ((flags & no_user) && !resolver->user_count ? ROW_NO_USER : 0);
 }
 

@@ -21,6 +21,8 @@ enum {
     SAMPLE_GUEST = 1 << 7,
     SAMPLE_KERNEL_RETURNS = 1 << 8, /* even kernel[0] is a return address, as in a tracepoint */
     SAMPLE_TITLE_CUT = 1 << 9,      /* the title is only the start of the command line */
+    SAMPLE_MAY_GIVE_UP = 1 << 14,   /* these two become the row's flags */
+    SAMPLE_STUCK = 1 << 15,
 };
 
 /* In `user`, marks an address that is not a return address: the one that a signal interrupted. */

@@ -121,6 +121,9 @@ enum {
     ROW_ESTIMATED = 1 << 1, /* scaled up from a subset */
     ROW_NO_USER = 1 << 2,   /* there was no user stack to take: a kernel thread, execve or exit */
     ROW_GUEST = 1 << 3,
+    /* Only for a wait in progress. */
+    ROW_MAY_GIVE_UP = 1 << 4, /* it can end although the holder keeps the lock */
+    ROW_STUCK = 1 << 5,       /* no thread of its process can ever run again */
 };
 
 struct table_key {

@@ -346,8 +346,8 @@ void live_look_at_memory(struct live *live, uint64_t deadline_ns) {
     tracker_look(live->collection.tracker, deadline_ns);
 }
 
-int live_current_waits(struct live *live, void (*sink)(struct table *table, void *userdata),
-                       void *userdata) {
+int live_current_waits(struct live *live, const struct waits_asker *asker,
+                       void (*sink)(struct table *table, void *userdata), void *userdata) {
     struct shard_config config = live->collection.shard;
     uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
     CLEANUP(shard_freep) struct shard *shard = NULL;
@@ -359,7 +359,7 @@ int live_current_waits(struct live *live, void (*sink)(struct table *table, void
     if (result < 0)
         return result;
     shard_advance(shard, now_ns - 1);
-    result = waits_add_current(live->collection.waits, shard, now_ns);
+    result = waits_add_current(live->collection.waits, shard, &config, asker, now_ns);
     shard_flush(shard, now_ns, true);
     return result;
 }

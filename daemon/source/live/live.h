@@ -14,6 +14,7 @@
 
 struct live;
 struct pmus;
+struct waits_asker;
 
 /* What can change while profd runs. */
 struct live_settings {
@@ -62,8 +63,8 @@ void live_look_at_memory(struct live *live, uint64_t deadline_ns);
 bool live_tick(struct live *live);
 
 /* Gives `sink` a table of the waits that are going on. Call it after a drain. 0 or -ENOMEM. */
-int live_current_waits(struct live *live, void (*sink)(struct table *table, void *userdata),
-                       void *userdata);
+int live_current_waits(struct live *live, const struct waits_asker *asker,
+                       void (*sink)(struct table *table, void *userdata), void *userdata);
 
 /* Fills a zeroed `out`. */
 void live_describe(struct live *live, struct source_description *out);

@@ -189,6 +189,7 @@ static int trace_sleeps(struct waits *waits, bool futexes, bool sleeps, struct e
     /* While the switch program was away, nothing removed the threads that exited. */
     if (wanted && !was_on) {
         waiters_clear(&waits->waiters);
+        waits->started_ns = clock_now_ns(CLOCK_MONOTONIC);
         waits->stopped_ns = UINT64_MAX;
     }
     if (wanted) {

@@ -11,6 +11,7 @@
 
 struct bpf_object;
 struct waits;
+struct waits_asker;
 struct waits_decoder;
 
 struct waits_config {
@@ -34,8 +35,12 @@ DEFINE_CLEANUP(struct waits *, waits_free)
  */
 void waits_configure(struct waits *waits, bool locks, bool sleeps);
 
-/* Adds a row for each sleep that is going on, which weighs its length so far. Thread-safe. */
-int waits_add_current(struct waits *waits, struct shard *shard, uint64_t now_ns);
+/*
+ * Adds a row for each sleep that is going on, which weighs its length so far. `config` is the
+ * shard's. Thread-safe, and may take a few seconds.
+ */
+int waits_add_current(struct waits *waits, struct shard *shard, const struct shard_config *config,
+                      const struct waits_asker *asker, uint64_t now_ns);
 
 /* Says what is traced, and notes what is not. Thread-safe. */
 void waits_describe(struct waits *waits, struct source_description *out);

@@ -32,6 +32,7 @@ struct waits {
 
     /* Which rows are wanted. These stay as they were when tracing stops, for the last records. */
     atomic_bool wants_futexes, wants_sleeps;
+    _Atomic uint64_t started_ns;
     _Atomic uint64_t stopped_ns; /* UINT64_MAX while sleeps are timed */
 
     pthread_mutex_t scan_mutex; /* for these four */
