@@ -8,17 +8,16 @@
 struct thread {
     uint32_t waits_for; /* a task, or 0 */
     uint32_t visit;     /* the task from which a search first came here */
-    uint32_t deadlock;
+    bool deadlocked;
 };
 
 /* A thread waits for one other at most, so a search is one path, which may end in a cycle. */
-static int find_deadlocks(struct current_waits *current, struct thread *threads) {
+static int find_cycles(struct current_waits *current, struct thread *threads) {
     const struct table *table = current->fold.selection.table;
-    uint32_t count = 0;
     int r = 0;
 
     VECTOR_FOREACH (row, &table->rows)
-        if (row->weight >= DEADLOCK_AGE_NS)
+        if (row->weight >= DEADLOCK_AGE_NS && !(row->key.flags & ROW_MAY_GIVE_UP))
             threads[row->key.task].waits_for = table->waits.items[row->key.wait].owner;
     for (uint32_t start = 1; start < table->tasks.count; start++) {
         uint32_t at = start;
@@ -27,11 +26,65 @@ static int find_deadlocks(struct current_waits *current, struct thread *threads)
             threads[at].visit = start;
         if (!at || threads[at].visit != start)
             continue;
-        for (count++; !threads[at].deadlock; at = threads[at].waits_for) {
-            threads[at].deadlock = count;
+        for (; !threads[at].deadlocked; at = threads[at].waits_for) {
+            threads[at].deadlocked = true;
             r = r ?: vector_push(&current->deadlocks, table->tasks.items[at].tid);
         }
         r = r ?: vector_push(&current->deadlocks, 0);
+    }
+    return r;
+}
+
+struct stuck_wait {
+    uint32_t pid, tid, task;
+    bool has_holder;
+};
+
+static int compare_stuck(const void *left, const void *right) {
+    const struct stuck_wait *a = left, *b = right;
+
+    return COMPARE(a->pid, b->pid) ?: COMPARE(a->tid, b->tid);
+}
+
+/* Takes one process's. If it has a cycle, or all holders are known, that explains it better. */
+static int add_stuck(struct current_waits *current, struct thread *threads,
+                     const struct stuck_wait *waits, size_t count) {
+    bool lacks_holder = false;
+    int r = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (threads[waits[i].task].deadlocked)
+            return 0;
+        lacks_holder |= !waits[i].has_holder;
+    }
+    if (!lacks_holder)
+        return 0;
+    for (size_t i = 0; i < count; i++) {
+        threads[waits[i].task].deadlocked = true;
+        r = r ?: vector_push(&current->deadlocks, waits[i].tid);
+    }
+    return r ?: vector_push(&current->deadlocks, 0);
+}
+
+/* Where no thread can run again, those that wait for locks are deadlocked, whoever holds them. */
+static int find_stuck(struct current_waits *current, struct thread *threads) {
+    const struct table *table = current->fold.selection.table;
+    CLEANUP(vector_release) VECTOR(struct stuck_wait) stuck = {0};
+    int r = 0;
+
+    VECTOR_FOREACH (row, &table->rows) {
+        const struct table_task *task = &table->tasks.items[row->key.task];
+        struct stuck_wait wait = {task->pid, task->tid, row->key.task,
+                                  table->waits.items[row->key.wait].owner};
+
+        if (row->key.flags & ROW_STUCK && wait_row_reason(table, row) == REASON_LOCK)
+            r = r ?: vector_push(&stuck, wait);
+    }
+    vector_sort(&stuck, compare_stuck);
+    for (size_t first = 0, end = 0; first < stuck.count && r == 0; first = end) {
+        while (end < stuck.count && stuck.items[end].pid == stuck.items[first].pid)
+            end++;
+        r = add_stuck(current, threads, stuck.items + first, end - first);
     }
     return r;
 }
@@ -61,10 +114,10 @@ int current_waits_fold(struct query *query, struct current_waits *current) {
         return r;
     table = fold->selection.table;
     threads = calloc(table->tasks.count, sizeof(*threads));
-    if (!threads || find_deadlocks(current, threads) < 0)
+    if (!threads || find_cycles(current, threads) < 0 || find_stuck(current, threads) < 0)
         return -ENOMEM;
     VECTOR_FOREACH (row, &table->rows) {
-        struct current_wait wait = {row, threads[row->key.task].deadlock};
+        struct current_wait wait = {row, threads[row->key.task].deadlocked};
 
         if (!wait.deadlock && !(reasons & REASON_BIT(wait_row_reason(table, row))))
             continue;

@@ -6,15 +6,17 @@
 
 struct current_wait {
     const struct table_row *row;
-    uint32_t deadlock; /* from 1, or 0 if it is in none */
+    bool deadlock; /* it is in one */
 };
 
 struct current_waits {
     struct fold fold;
     struct lock_identities *locks;
     VECTOR(struct current_wait) waits; /* the oldest first */
-    /* The tids of each deadlock, and a 0. Each thread waits for the next, and the last for the
-     * first. */
+    /*
+     * The tids of each deadlock, and a 0. If all have holders, each thread waits for the next, and
+     * the last for the first.
+     */
     VECTOR(uint32_t) deadlocks;
 };
 
