@@ -57,15 +57,18 @@ static void print_deadlock(struct output *output, const json_object *tids, const
     for (size_t i = 0; i < json_length(tids); i++)
         for (size_t j = 0; j < json_length(entries); j++) {
             const json_object *entry = json_at(entries, j);
+            char holder[96] = "";
 
             if (json_get_u64(entry, "tid") != json_object_get_uint64(json_at(tids, i)) ||
                 strcmp(json_get_text(entry, "host"), host) != 0)
                 continue;
-            output_line(output, COLOUR_BOLD,
-                        "    %" PRIu64 ":%s has waited %s on %s for %" PRIu64 ":%s, in",
+            if (json_get(entry, "holder_tid"))
+                snprintf(holder, sizeof(holder), " for %" PRIu64 ":%s",
+                         json_get_u64(entry, "holder_tid"), json_get_text(entry, "holder_comm"));
+            output_line(output, COLOUR_BOLD, "    %" PRIu64 ":%s has waited %s on %s%s, in",
                         json_get_u64(entry, "tid"), json_get_text(entry, "comm"),
                         format_duration(json_get_u64(entry, "wait_total")).text, lock_of(entry),
-                        json_get_u64(entry, "holder_tid"), json_get_text(entry, "holder_comm"));
+                        holder);
             print_stack(output, entry);
         }
     output_newline(output);

@@ -129,7 +129,8 @@ function deadlock(tids: number[], entries: WaitEntry[]): HTMLElement {
             .map(
                 entry =>
                     div('', `${entry.tid}:${entry.comm} has waited ${duration(entry.wait_total)} `,
-                        `in ${entry.symbol} for ${entry.holder_tid}:${entry.holder_comm}`)));
+                        `in ${entry.symbol}`,
+                        entry.holder_tid ? ` for ${entry.holder_tid}:${entry.holder_comm}` : '')));
 }
 
 export const now: View = {
