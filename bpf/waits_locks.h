@@ -192,6 +192,10 @@ static __always_inline __u32 lock_word_owner(const __u32 words[LOCK_WORDS], __u6
 
     if (command == FUTEX_WAIT_BITSET && !(operation & FUTEX_CLOCK_REALTIME))
         return 0;
+    /* There musl's rwlock counts its readers, and its plain mutex holds EBUSY. */
+    if (operation == (FUTEX_WAIT | FUTEX_PRIVATE_FLAG) && expected > FUTEX_TID_MASK &&
+        (!(address & 4) || (expected & FUTEX_TID_MASK) == EBUSY))
+        return 0;
     if (command == FUTEX_LOCK_PI || command == FUTEX_LOCK_PI2 || expected > FUTEX_TID_MASK)
         return (address & 4 ? words[1] : words[0]) & FUTEX_TID_MASK;
     return words[2] ?: command == FUTEX_WAIT ? 0 : words[4];
