@@ -9,6 +9,7 @@
 #include "common/cursor.h"
 #include "common/io.h"
 #include "daemon/runtime/dictionary.h"
+#include "daemon/runtime/locks.h"
 #include "daemon/runtime/runtime.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -24,6 +25,24 @@ static void check_places(const struct buffer *table) {
         dictionary_fill(&dictionary, entry, &places, places.records, places.count) < 0 ||
         !dictionary_chain(&dictionary, entry, UINT32_MAX, &chain) != !places.count)
         abort();
+}
+
+/* Of three threads, two sleep on the frame's first words. A holder must be one of the three. */
+static void check_holders(const struct runtime_facts *facts, const struct runtime_frame *frame,
+                          int fd) {
+    const struct thread_lock threads[] = {
+        {frame->object, .tid = 1}, {frame->detail, .tid = 2}, {.tid = 3}};
+    CLEANUP(buffer_release) struct buffer request = {0}, table = {0};
+    struct flat holders;
+
+    buffer_append(&request, facts, sizeof(*facts));
+    buffer_append(&request, threads, sizeof(threads));
+    if (runtime_find_holders((const void *)request.bytes, request.size, fd, &table) < 0 ||
+        holders_open(&holders, table.bytes, table.size) < 0 || holders.count != ARRAY_SIZE(threads))
+        abort();
+    for (size_t i = 0; i < holders.count; i++)
+        if (((const struct thread_lock *)holders.records)[i].holder > ARRAY_SIZE(threads))
+            abort();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -54,5 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         abort();
     check_places(&table);
     runtime_copy_code((const void *)request.bytes, request.size, fd, &copy);
+    if (runtime_table[facts.kind]->find_holders)
+        check_holders(&facts, &frame, fd);
     return 0;
 }

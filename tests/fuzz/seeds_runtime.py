@@ -90,13 +90,15 @@ class HotSpot(Image):
     """A VM that has the items which profd asks for, but for some, each in a word of its own."""
 
     STATICS = {"VM_MAJOR", "VM_RELEASE", "THREAD_COUNT", "INTERPRETER", "CALL_STUB", "ONLY_HEAP",
-               "HEAPS"}
+               "HEAPS", "FIRST_THREAD", "THREAD_LIST", "FLAGS", "FLAG_COUNT", "OBJECTS_BASE",
+               "OBJECTS_SHIFT", "CLASSES_BASE", "CLASSES_SHIFT"}
 
     def __init__(self, *lacking: str) -> None:
         super().__init__()
         self.add(512, {})
         self.at: dict[str, int] = {}
-        header = (SOURCE / "daemon/runtime/hotspot/hotspot.h").read_text()
+        header = "".join(path.read_text()
+                         for path in sorted(SOURCE.glob("daemon/runtime/hotspot/*.h")))
         sizes: Counter[str] = Counter()
         fields, types = b"", b""
         for item, name in re.findall(r'X\((\w+), \w+,[\s\\]*"([^"]+)"', header):
@@ -166,6 +168,90 @@ def hotspot(release: int, tag: int) -> bytes:
     return vm.finish(frames[tag], vm.exports)
 
 
+def hotspot_locks(release: int) -> bytes:
+    """One thread waits for a monitor, and the one that has it for the first one's lock."""
+    vm = HotSpot(*(["HEAPS", "THREAD_LIST", "THREAD_LOCKED", "THREAD_OWNER_ID",
+                    "CLASS_FIELD_STREAM"] if release == 8 else ["ONLY_HEAP"]))
+
+    def class_of(name: bytes, *fields: bytes) -> int:
+        entries = [(i, 16 + 8 * i) for i in range(len(fields))]
+        if release == 8:
+            data = b"".join(struct.pack("<2H2I", 0, i, 0, at << 2) for i, at in entries)
+        else:
+            data = bytes([len(fields) + 1, 1]) + b"".join(
+                bytes([i + 1, 1, at + 1, 1, 1]) for i, at in entries)
+        array = vm.add(4 + len(data), {0: struct.pack("<I", len(data) // (1 + (release == 8))),
+                                       4: data})
+        pool = vm.record(64, b"".join(struct.pack("<Q", vm.symbol(text)) for text in fields))
+        return vm.record(96, CLASS_NAME=vm.symbol(name), CLASS_POOL=pool, CLASS_FIELDS=array,
+                         CLASS_FIELD_STREAM=array, CLASS_FIELD_COUNT=len(fields))
+
+    thread_class = class_of(b"java/lang/Thread", b"eetop", b"threadStatus", b"parkBlocker")
+    ownable = class_of(b"java/util/concurrent/locks/AbstractOwnableSynchronizer",
+                       b"exclusiveOwnerThread")
+    sync = vm.record(96, CLASS_NAME=vm.symbol(b"a/Lock$Sync"), CLASS_SUPER=ownable)
+    first = vm.add(40, {8: thread_class})
+    second = vm.add(40, {8: thread_class, 24: 0x291, 32: vm.add(24, {8: sync, 16: first})})
+    monitor = vm.record(32, MONITOR_OWNER=100 if release == 8 else 1,
+                        MONITOR_OBJECT=vm.add(8, {0: first}))
+    threads = [0]
+    for tid, own, fields in ((1, first, {"THREAD_MONITOR": monitor}),
+                             (2, second, {"THREAD_STACK_BASE": 128, "THREAD_STACK_SIZE": 64})):
+        threads.append(vm.record(256, THREAD_NATIVE=vm.record(16, NATIVE_TID=tid),
+                                 THREAD_OBJECT=own if release == 8 else vm.add(8, {0: own}),
+                                 THREAD_NEXT=threads[-1], **fields))
+        vm.put(own + 16, threads[-1])
+    if release > 8:
+        base = vm.at["THREAD_LOCKED"] + vm.at["LOCKED_BASE"]
+        vm.put(threads[2] + base, first)
+        vm.put(threads[2] + base - 8, base + 8)
+    yes, heap = vm.add(8, {0: 1}), vm.add(64, {})
+    names = [vm.text(name) for name in ("UseCompressedOops", "UseCompressedClassPointers")]
+    flags = [vm.record(64, FLAG_NAME=name, FLAG_VALUE=yes) for name in names]
+    statics = {"VM_MAJOR": 25, "THREAD_COUNT": 2, "FLAGS": flags[0], "FLAG_COUNT": 2,
+               "FIRST_THREAD": threads[2], "ONLY_HEAP": heap,
+               "HEAPS": vm.record(24, ARRAY_LENGTH=1, ARRAY_ITEMS=vm.add(8, {0: heap})),
+               "THREAD_LIST": vm.record(24, LIST_LENGTH=2, LIST_THREADS=vm.add(
+                   16, {0: threads[1], 8: threads[2]}))}
+    for item in statics.keys() & vm.at.keys():
+        vm.put(vm.at[item], statics[item])
+    vm.add(256, {})
+    return vm.finish((1, 1, 0, 0, 0), vm.exports)
+
+
+def python_locks(minor: int) -> bytes:
+    """In 3.9 or 3.11, a thread waits for an RLock inside `with` of a Lock that its owner wants."""
+    image = Image()
+
+    def new(name: bytes, fields: dict[int, int]) -> int:
+        return image.add(32, {8: image.add(32, {24: image.add(32, {0: name})})} | fields)
+
+    lock, rlock = new(b"_thread.lock", {16: 2}), new(b"_thread.RLock", {16: 1, 24: 0x20})
+    leave = new(b"builtin_function_or_method",
+                {16: image.add(8, {0: image.add(16, {0: b"__exit__"})}), 24: lock})
+    names = image.add(32, {16: 1, 24: image.add(64, {48: b"acquire"})})
+    state = 0
+    for tid, values in (1, (leave, rlock)), (2, (0, lock)):
+        stack = struct.pack("<2Q", *values)
+        if minor == 9:
+            frame = image.add(368, {32: image.add(128, {32: 2, 64: names}), 112: 1, 128: 1,
+                                    64: image.add(16, {0: stack})})
+            pthread = image.add(64, {48: tid})
+            state = image.add(184, {8: state, 24: frame, 176: pthread})
+            image.put(rlock + 24, pthread)
+        else:
+            handlers = image.add(40, {16: 4, 32: bytes([0x80, 4, 4, 3])})
+            code = image.add(192, {32: names, 40: handlers, 68: 2})
+            frame = image.add(88, {32: code, 56: code + 186, 72: stack})
+            state = image.add(168, {8: state, 56: image.add(24, {8: frame}), 152: 16 * tid,
+                                    160: tid})
+    runtime = image.add(48, {32 if minor == 9 else 40: image.add(24, {8: state, 16: state})})
+    exports = dict.fromkeys(
+        ["_PyEval_EvalFrameDefault", "PyCode_Type", "_PyRuntime", "PyFrame_GetCode"], runtime)
+    return image.finish((1, 2, 0, 0, 0), exports | (
+        {"Py_Version": image.add(8, {0: 0x030b00f0})} if minor == 11 else {}))
+
+
 def v8_13(form: str) -> bytes:
     """A function with another inlined, as "bytecode" or "baseline", "maglev" or "turbofan" code."""
     image, source = Image(), b"f(\r\n g(\n))"
@@ -217,7 +303,10 @@ def v8_13(form: str) -> bytes:
 def seeds(directory: Path) -> None:
     for make in python_39, python_314:
         Path(directory, make.__name__).write_bytes(make())
+    for minor in 9, 11:
+        Path(directory, f"python_locks_{minor}").write_bytes(python_locks(minor))
     for release in 8, 25:
+        Path(directory, f"hotspot_locks_{release}").write_bytes(hotspot_locks(release))
         for tag in range(3):
             Path(directory, f"hotspot_{release}_{tag}").write_bytes(hotspot(release, tag))
     for form in "bytecode", "baseline", "maglev", "turbofan":
