@@ -18,7 +18,7 @@ struct thread_lock {
     uint64_t futex; /* the word that it is asleep on, or 0 */
     uint32_t tid;
     /* The answer, or zeros. */
-    uint32_t holder;
+    uint32_t holder; /* it may be unknown although the lock is not */
     uint64_t lock;
     char name[39]; /* of the kind of lock */
     uint8_t limit;

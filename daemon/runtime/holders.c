@@ -78,7 +78,7 @@ static void inquiry_run(struct loader_job *job) {
         struct thread_wait wait = {thread->tid, thread->inner_tid, thread->uid,
                                    .is_endless = thread->futex && !thread->is_timed};
 
-        if (locks && locks[i].holder && thread_is_still(inquiry->pid, thread)) {
+        if (locks && locks[i].lock && thread_is_still(inquiry->pid, thread)) {
             wait.holder = locks[i].holder;
             wait.lock = locks[i].lock;
             static_assert(sizeof(wait.name) > sizeof(locks->name), "it needs a NUL");

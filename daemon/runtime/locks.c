@@ -16,7 +16,7 @@ struct thread_lock *thread_locks_find(const struct thread_locks *threads, uint32
                    sizeof(*threads->items), compare_tids);
 }
 
-/* Returns whether it has found a holder. A search that was cut short may have missed a rival. */
+/* Returns whether it has found a lock. A search that was cut short may have missed a rival. */
 static bool look(const struct holders_request *request, int memory_fd,
                  struct thread_locks threads) {
     struct memory_cache cache;
@@ -27,7 +27,7 @@ static bool look(const struct holders_request *request, int memory_fd,
     memcpy(threads.items, request->threads, threads.count * sizeof(*threads.items));
     runtime_table[request->facts.kind]->find_holders(&request->facts, &memory, &threads);
     VECTOR_FOREACH (thread, &threads)
-        has_found |= thread->holder != 0;
+        has_found |= thread->lock != 0;
     return has_found && memory.ration;
 }
 

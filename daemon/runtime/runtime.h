@@ -73,7 +73,7 @@ struct runtime {
     bool (*describe_code)(const struct runtime_facts *facts, struct memory *memory,
                           const struct runtime_frame *frame, struct copied_header *code,
                           struct places *places);
-    /* Fills in the answer for each thread that waits for a lock whose holder it knows. Or NULL. */
+    /* Fills in the answer for each thread that waits for one of its locks. May be NULL. */
     void (*find_holders)(const struct runtime_facts *facts, struct memory *memory,
                          const struct thread_locks *threads);
 };

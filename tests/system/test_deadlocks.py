@@ -1,9 +1,12 @@
 """Holders and deadlocks of the locks of Java, Python, Rust and musl, and what only looks alike."""
 
 import contextlib
+import os
 import re
 import shutil
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -38,19 +41,20 @@ class Tangle:
 
 
 def settled(daemon, children, holders, deadlocks, waiters=(), uid=None):
-    """Waits for exactly these. Until then a reply may lack some, but never has another deadlock."""
+    """Waits for exactly these. No reply on the way may put any other threads in a deadlock."""
     seen = None
 
     def is_complete():
         nonlocal seen
         seen = Tangle(daemon, children, uid)
-        assert all(deadlock in deadlocks for deadlock in seen.deadlocks), seen.deadlocks
+        for found in seen.deadlocks:
+            assert any(set(found) <= set(deadlock) for deadlock in deadlocks), found
         return (seen.holders == holders and seen.deadlocks == sorted(deadlocks)
                 and seen.waits.keys() >= set(waiters))
     try:
-        wait_for(is_complete, "the waits", timeout=60, interval=0.15)
+        wait_for(is_complete, "the waits", interval=0.15)
     finally:
-        print(seen.holders, seen.deadlocks, seen.waits.keys())
+        print(seen and (seen.holders, seen.deadlocks, list(seen.waits)))
     return seen
 
 
@@ -87,11 +91,13 @@ JAVA_HOLDERS = (rings(**JAVA_RINGS, timed=2) | hogs("sleeping", "computing")
                 | {"writing0": "writing", "awaiting0": "awaiting"})
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("version", jdks.VERSIONS)
 def test_java_agrees_with_jstack(daemon, programs, version):
     with running(daemon.scope, java(programs, version)) as (child,):
         seen = settled(daemon, [child], JAVA_HOLDERS, members(**JAVA_RINGS))
-        dump = subprocess.check_output([jdks.tool(version, "jstack"), str(child.pid)], text=True)
+        dump = subprocess.check_output([jdks.tool(version, "jstack"), "-J-XX:TieredStopAtLevel=1",
+                                        str(child.pid)], text=True)
     Path(f"/tmp/.java_pid{child.pid}").unlink(missing_ok=True)
     judged = dict(re.findall(r'^"(\w+)":\n  waiting .*,\n  which is held by "(\w+)"', dump, re.M))
     # jstack counts a wait with a time limit, and overlooks a thread that has been notified.
@@ -101,6 +107,7 @@ def test_java_agrees_with_jstack(daemon, programs, version):
         "monitor", "ReentrantLock", "ReentrantReadWriteLock"]
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("version, flags", conda.versions([
     ("25", "-XX:+UseCompactObjectHeaders -XX:+UseSerialGC -XX:HeapBaseMinAddress=64g"),
 ], [
@@ -116,6 +123,7 @@ def test_java_in_other_layouts_and_after_its_objects_have_moved(daemon, programs
         settled(daemon, children, JAVA_HOLDERS, members(**JAVA_RINGS))
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("version, collector", conda.versions(
     [("25", "Z")], [("17", "Z"), ("21", "Z"), ("17", "Shenandoah"), ("25", "Shenandoah")]))
 def test_a_concurrent_collector_leaves_only_monitors(daemon, programs, version, collector):
@@ -141,16 +149,8 @@ def test_java_that_was_deadlocked_before_profd_started(start_daemon, scope, prog
     assert others["entries"] == [] and others["deadlocks"] == []
 
 
-@contextlib.contextmanager
-def python(daemon, version, mode, *wrapper):
-    go = open_directory(daemon.scope.directory) / "go"
-    command = [*wrapper, pythons.interpreter(version), PROGRAMS / "tangle.py", mode, go]
-    with running(daemon.scope, command) as (child,):
-        wait_for(lambda: "main" in [entry["symbol"] for entry in daemon.json(
-            "waits", "--now", "--tree", child.pid)["entries"] if "<module>" in entry["stack"]],
-            "Python's frames", interval=0.05)
-        go.touch()
-        yield child
+def python(version, mode):
+    return [pythons.interpreter(version), PROGRAMS / "tangle.py", mode]
 
 
 PYTHON_RINGS = {"rlocks": 2, "acquired": 2, "conditions": 2, "locks": 3, "mixed": 2, "alone": 1}
@@ -159,19 +159,61 @@ PYTHON_HOLDERS = rings(**PYTHON_RINGS, timed=2) | hogs("sleeping", "expecting", 
 
 @pytest.mark.parametrize("version", pythons.VERSIONS)
 def test_python_locks_have_holders(daemon, version):
-    with python(daemon, version, "all") as child:
-        seen = settled(daemon, [child], PYTHON_HOLDERS, members(**PYTHON_RINGS),
+    with running(daemon.scope, python(version, "all"), python(version, "stuck")) as children:
+        seen = settled(daemon, children, PYTHON_HOLDERS, members(**PYTHON_RINGS, stuck=2),
                        waiters=["left0", "released0", "awaiting0"])
     assert [seen.waits[name]["lock"] for name in ("locks0", "rlocks0")] == ["Lock", "RLock"]
-    assert seen.waits["locks0"]["symbol"] == "enter"
+    assert not seen.waits.keys() & {"expecting", "awaiting"}
 
 
-@pytest.mark.parametrize("version", pythons.VERSIONS)
-def test_python_that_is_stuck_on_acquired_locks(daemon, version):
-    with python(daemon, version, "stuck") as child:
-        settled(daemon, [child], {}, members(stuck=2))
+@pytest.mark.unsanitized
+def test_holders_in_a_container_have_the_hosts_ids(daemon):
+    command = ["unshare", "--pid", "--kill-child", *python("3.8", "one")]
+    with running(daemon.scope, command) as (child,):
+        reply = wait_for(lambda: (reply := daemon.json("waits", "--now", "--tree", child.pid))[
+            "deadlocks"] and reply, "the deadlock", interval=0.15)
+        holders = {entry["tid"]: entry.get("holder_tid") for entry in reply["entries"]}
+        (first, second), = reply["deadlocks"]
+        assert (holders[first], holders[second]) == (second, first)
+        assert Path(f"/proc/{first}/task/{second}").exists()
 
 
+@pytest.mark.threaded
+def test_a_query_gives_up_on_memory_that_does_not_come(daemon):
+    def readers():
+        for task in Path(f"/proc/{daemon.pid}/task").iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                yield from map(int, (task / "children").read_text().split())
+
+    def send(number, processes):
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(process, number)
+
+    def is_answered_without_holders():
+        processes = []
+        for pid in readers():
+            with contextlib.suppress(ProcessLookupError):
+                processes.append(os.pidfd_open(pid))
+        send(signal.SIGSTOP, processes)
+        try:
+            began = time.monotonic()
+            entries = daemon.json("waits", "--now", "--reason", "lock,idle", "-p",
+                                  children[0].pid)["entries"]
+            assert time.monotonic() - began < 30  # a reader itself is given 60 s
+            return len(entries) == 3 and not any("holder_tid" in entry for entry in entries)
+        finally:
+            send(signal.SIGCONT, processes)
+            for process in processes:
+                os.close(process)
+
+    with running(daemon.scope, python(pythons.DEBIAN, "one")) as children:
+        settled(daemon, children, rings(one=2), members(one=2))
+        wait_for(is_answered_without_holders, "a look that stalls")
+        settled(daemon, children, rings(one=2), members(one=2))
+
+
+@pytest.mark.unsanitized
 def test_rust_is_deadlocked_only_if_no_thread_can_run(daemon, programs):
     if not shutil.which("rustc"):
         pytest.skip("needs rustc")

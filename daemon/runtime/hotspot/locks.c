@@ -141,22 +141,28 @@ static void note_monitor(const struct search *search, const struct java_thread *
     const struct java_thread *holder = holder_of_monitor(search, monitor);
     struct thread_lock *asked = waiter->asked;
 
-    if (holder && holder != waiter)
-        *asked = (struct thread_lock){asked->futex, asked->tid, holder->asked->tid,
-                                      monitor,      "monitor",  LIMIT_NONE};
+    if (holder == waiter) /* it has just got it */
+        return;
+    asked->holder = holder ? holder->asked->tid : 0;
+    asked->lock = monitor;
+    asked->limit = LIMIT_NONE;
+    snprintf(asked->name, sizeof(asked->name), "monitor");
 }
 
+/* Latches and semaphores are of the same class, but never have an owner. */
 static void note_blocker(struct search *search, struct thread_lock *asked, uint64_t blocker,
                          enum wait_limit limit) {
-    uint64_t native = native_of(search, java_follow(&search->heap, blocker, &search->owner));
+    uint64_t owner = java_follow(&search->heap, blocker, &search->owner);
+    uint64_t native = native_of(search, owner);
 
-    VECTOR_FOREACH (holder, &search->threads)
-        if (native && holder->address == native) {
-            asked->holder = holder->asked->tid;
-            asked->lock = blocker;
-            asked->limit = limit;
-            java_name_class(&search->heap, blocker, asked->name, sizeof(asked->name));
-        }
+    if (!owner)
+        return;
+    VECTOR_FOREACH (thread, &search->threads)
+        if (thread->address == native)
+            asked->holder = thread->asked->tid;
+    asked->lock = blocker;
+    asked->limit = limit;
+    java_name_class(&search->heap, blocker, asked->name, sizeof(asked->name));
 }
 
 static void find_holder(struct search *search, const struct java_thread *waiter) {

@@ -10,6 +10,7 @@
 
 #include "common/cleanup.h"
 #include "common/cursor.h"
+#include "common/text.h"
 #include "daemon/runtime/python/python.h"
 
 #define STATES_PER_THREAD 16
@@ -344,6 +345,18 @@ static void list_threads(struct search *search, const struct thread_locks *asked
     search->has_failed |= state || interpreter;
 }
 
+/* That module puts a thread to sleep on a Lock when it waits for a condition or a thread. */
+static bool is_in_threading(const struct search *search, const struct python_thread *thread) {
+    CLEANUP(python_text_release) struct python_text file = {0};
+    struct frame frame = {0};
+
+    return !next_frame(search, thread, &frame) ||
+           !python_read_string(search->layout, search->memory,
+                               word(search, frame.code + search->layout->code_file), PLACE_TEXT_MAX,
+                               &file) ||
+           text_ends_with(buffer_text(&file.contents), "threading.py");
+}
+
 static void find_holder(struct search *search, const struct python_thread *waiter) {
     uint64_t lock = awaited_lock(search, waiter);
     bool is_reentrant = sort_of(search, lock) == RLOCK;
@@ -354,9 +367,9 @@ static void find_holder(struct search *search, const struct python_thread *waite
         search->last_holder =
             is_reentrant ? holder_of_rlock(search, lock) : holder_of_lock(search, lock);
     search->last_lock = lock;
-    if (!search->last_holder)
+    if (!search->last_holder && is_in_threading(search, waiter))
         return;
-    waiter->asked->holder = search->last_holder->asked->tid;
+    waiter->asked->holder = search->last_holder ? search->last_holder->asked->tid : 0;
     waiter->asked->lock = lock;
     snprintf(waiter->asked->name, sizeof(waiter->asked->name), is_reentrant ? "RLock" : "Lock");
 }

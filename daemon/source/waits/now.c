@@ -13,8 +13,8 @@
 
 /* A process is looked into for a lock that has been waited for this long. */
 #define LONG_WAIT_NS (100 * NS_PER_MS)
-#define PROCESS_PATIENCE_NS NS_PER_SECOND
-#define QUERY_PATIENCE_NS (3 * NS_PER_SECOND)
+#define PROCESS_PATIENCE_NS (2 * NS_PER_SECOND)
+#define QUERY_PATIENCE_NS (5 * NS_PER_SECOND)
 
 struct sleeper {
     struct sample *stack;
@@ -196,7 +196,7 @@ static void look_into_process(struct inquiry *inquiry, struct sleeper *sleepers,
         struct sleeper *sleeper =
             find_sleeper(sleepers, count, name_beside(latest->own_name, thread->inner_tid));
 
-        if (!sleeper && thread->holder)
+        if (!sleeper && thread->lock)
             sleeper = add_untraced(&inquiry->untraced, latest, thread);
         if (sleeper && !sleeper->sleep.woken_ns)
             note_thread(sleeper, &found, thread);
@@ -259,7 +259,7 @@ static void add_sleeper(struct shard *shard, const sleeper_vector *sleepers,
     if (sleep->woken_ns)
         wait =
             (struct sample_wait){.reason = sleep->throttled ? REASON_THROTTLED : REASON_RUN_QUEUE};
-    if (sleeper->found.holder)
+    if (sleeper->found.lock)
         wait = (struct sample_wait){sleeper->found.lock, LOCK_FUTEX, REASON_LOCK,
                                     .name = sleeper->found.name};
     wait.owner = find_owner(sleepers, sleeper, &awake);
@@ -282,7 +282,8 @@ int waits_add_current(struct waits *waits, struct shard *shard, const struct sha
     VECTOR_FOREACH (sleeper, &sleepers) {
         /* What was found may be of a later wait. */
         if (!sleeper->is_confirmed) {
-            sleeper->found.holder = sleeper->holder_tid = 0;
+            sleeper->found = (struct thread_wait){0};
+            sleeper->holder_tid = 0;
             sleeper->flags = sleeper->sleep.on_runtime_lock ? 0 : SAMPLE_MAY_GIVE_UP;
         }
         if (sleeper->is_confirmed || !sleeper->is_untraced)

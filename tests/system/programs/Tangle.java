@@ -20,8 +20,6 @@ public class Tangle {
         void around(Step step) throws Exception;
     }
 
-    static volatile long sink;
-
     static void start(String name, Step step) {
         new Thread(() -> {
             try {
@@ -126,7 +124,7 @@ public class Tangle {
             () -> Thread.sleep(Long.MAX_VALUE));
         hog("computing", monitor(new Object()), locked(new ReentrantLock()), () -> {
             for (;;)
-                sink++;
+                Thread.yield();
         });
         start("writing", () -> locked(table.writeLock()).around(() -> {
             start("writing0", () -> locked(table.readLock()).around(() -> {}));

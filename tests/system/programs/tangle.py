@@ -88,12 +88,10 @@ def awaiting():
 
 
 def main():
-    # By then a profiler has noticed the interpreter.
-    while not os.path.exists(sys.argv[2]):
-        time.sleep(0.01)
+    if sys.argv[1] == "one":
+        return ring("one", [RLock(), RLock()])
     if sys.argv[1] == "stuck":
-        ring("stuck", [Lock(), Lock()], acquire, acquire)
-        return
+        return ring("stuck", [Lock(), Lock()], acquire, acquire)
     ring("rlocks", [RLock(), RLock()])
     ring("acquired", [RLock(), RLock()], acquire, acquire)
     ring("conditions", [threading.Condition(), threading.Condition()])
