@@ -187,12 +187,13 @@ void hotspot_find_holders(const struct runtime_facts *facts, struct memory *memo
     struct search search = {
         .vm = &vm,
         .heap = java_heap_of(&vm),
-        .native = {"java/lang/Thread", "eetop"},
-        .status = {"java/lang/Thread", "threadStatus"},
-        .details = {"java/lang/Thread", "holder"},
-        .detailed_status = {"java/lang/Thread$FieldHolder", "threadStatus"},
-        .blocker = {"java/lang/Thread", "parkBlocker"},
-        .owner = {"java/util/concurrent/locks/AbstractOwnableSynchronizer", "exclusiveOwnerThread"},
+        .native = {"java/lang/Thread", .name = "eetop"},
+        .status = {"java/lang/Thread", .name = "threadStatus"},
+        .details = {"java/lang/Thread", .name = "holder"},
+        .detailed_status = {"java/lang/Thread$FieldHolder", .name = "threadStatus"},
+        .blocker = {"java/lang/Thread", .name = "parkBlocker"},
+        .owner = {"java/util/concurrent/locks/AbstractOwnableSynchronizer",
+                  .name = "exclusiveOwnerThread"},
     };
 
     if (list_threads(&search, threads) == 0)
