@@ -26,7 +26,7 @@ class Tangle:
     """What profd says of some programs' threads, by the names that those have printed."""
 
     def __init__(self, daemon, children, uid=None):
-        self.reply = daemon.json("waits", "--now", "-p",
+        self.reply = daemon.json("waits", "--now", "--tree",
                                  ",".join(str(child.pid) for child in children), uid=uid)
         self.tids = {name: int(tid) for child in children
                      for name, tid in re.findall(r"^(\w+) (\d+)$", child.output(), re.M)}
@@ -86,6 +86,10 @@ def java(programs, version, *flags):
             jdks.compiled(programs.directory, "Tangle.java"), "com.acme.Tangle"]
 
 
+def musl_program(programs):
+    return programs.compile("tangle.c", "-static", compiler="musl-gcc")
+
+
 JAVA_RINGS = {"monitors": 2, "inflated": 2, "locks": 3, "mixed": 2, "notified": 2}
 JAVA_HOLDERS = (rings(**JAVA_RINGS, timed=2) | hogs("sleeping", "computing")
                 | {"writing0": "writing", "awaiting0": "awaiting"})
@@ -134,6 +138,7 @@ def test_a_concurrent_collector_leaves_only_monitors(daemon, programs, version, 
         settled(daemon, children, holders, members(monitors=2, inflated=2))
 
 
+@pytest.mark.unsanitized
 def test_java_that_was_deadlocked_before_profd_started(start_daemon, scope, programs):
     child = scope.start(*java(programs, "25"), uid=ALICE)
 
@@ -167,15 +172,14 @@ def test_python_locks_have_holders(daemon, version):
 
 
 @pytest.mark.unsanitized
-def test_holders_in_a_container_have_the_hosts_ids(daemon):
-    command = ["unshare", "--pid", "--kill-child", *python("3.8", "one")]
-    with running(daemon.scope, command) as (child,):
-        reply = wait_for(lambda: (reply := daemon.json("waits", "--now", "--tree", child.pid))[
-            "deadlocks"] and reply, "the deadlock", interval=0.15)
-        holders = {entry["tid"]: entry.get("holder_tid") for entry in reply["entries"]}
-        (first, second), = reply["deadlocks"]
-        assert (holders[first], holders[second]) == (second, first)
-        assert Path(f"/proc/{first}/task/{second}").exists()
+def test_holders_in_a_container_have_the_hosts_ids(daemon, programs):
+    contained = ["unshare", "--pid", "--kill-child"]
+    # One of its threads gets the id 16, which is also what musl's locked mutex holds.
+    musl = ["sh", "-c", "/bin/true;" * 13 + "$0 plain; :", musl_program(programs)]
+    with running(daemon.scope, contained + python("3.8", "one"), contained + musl) as children:
+        seen = settled(daemon, children, rings(one=2), members(one=2, plain=2))
+        assert "\t16\n" in re.search(
+            r"NSpid:.*\n", Path(f"/proc/{seen.tids['plain0']}/status").read_text())[0]
 
 
 @pytest.mark.threaded
@@ -227,7 +231,7 @@ def test_rust_is_deadlocked_only_if_no_thread_can_run(daemon, programs):
 
 
 def test_musl_is_deadlocked_only_if_nothing_else_can_wake_it(daemon, programs):
-    program = programs.compile("tangle.c", "-static", compiler="musl-gcc")
+    program = musl_program(programs)
     modes = ["plain", "orphans", "timed", "shared", "signal", "computing"]
     with running(daemon.scope, *([program, mode] for mode in modes)) as children:
         settled(daemon, children, {}, members(plain=2, orphans=2), waiters=hogs(*modes))
