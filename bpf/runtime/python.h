@@ -177,7 +177,10 @@ __noinline __s64 python_stamp_code(struct python_walk *walk, const struct python
     file = python_hash(walk, layout, python_word(walk->code, layout->code_file), true);
     if (!(name & file & lines & 1))
         return -EFAULT;
-    return python_stamp(python_int(walk->code, layout->code_first_line), name, file, lines);
+    lines = python_stamp_lines(name, python_int(walk->code, layout->code_first_line), lines);
+    if (name == python_module_hash())
+        walk->detail = lines << PYTHON_FILE_BITS | python_word(walk->code, layout->code_file) / 8;
+    return python_stamp_names(name, file) ^ lines;
 }
 
 /* For a code object without a version. A function's name nearly always has a hash of its own. */
@@ -311,10 +314,11 @@ static long python_advance(__u32 index, __u32 *context) {
         walk->cframe = runtime_read(walk->cframe + layout->cframe_previous);
     }
     code = python_word(walk->record, layout->frame_code) & ~7ULL;
+    walk->detail = python_word(walk->record, layout->frame_globals);
     stamp = python_find_stamp(runtime, layout, code);
     if (stamp >= 0) {
         frame.object = code;
-        frame.detail = python_word(walk->record, layout->frame_globals);
+        frame.detail = walk->detail;
         frame.stamp = stamp;
         frame.position = python_position(walk, layout, code);
     }

@@ -16,6 +16,13 @@
 #define PYTHON_STRUCT_BYTES 256
 #define PYTHON_TAIL_BYTES 64
 
+/*
+ * A module's own code is freed as soon as it has run, but its functions keep the file's name. So
+ * when such a frame is new, these low bits of its `detail` are the address of that string in words,
+ * and the others its python_stamp_lines(). Any other frame's `detail` is its globals.
+ */
+#define PYTHON_FILE_BITS 44
+
 /* With glibc's or musl's two mutexes and two condition variables. Free threading adds a word. */
 #define PYTHON_GIL_BYTES 208
 
@@ -110,8 +117,22 @@ static inline struct python_span python_tail(struct python_span span) {
     return (struct python_span){span.address + skipped, span.size - skipped};
 }
 
-static inline __u32 python_stamp(__u32 first_line, __u64 name_hash, __u64 file_hash,
-                                 __u64 lines_hash) {
-    return stamp_finish(
-        stamp_add(stamp_add(stamp_add(first_line, name_hash), file_hash), lines_hash));
+/* The hash of the string "<module>". */
+static inline __u64 python_module_hash(void) {
+    __u64 hash = stamp_add(stamp_add(0, 8), 0x3e656c75646f6d3c);
+
+    for (int i = 8; i < PYTHON_TAIL_BYTES; i += 8)
+        hash = stamp_add(hash, 0);
+    return hash | 1;
+}
+
+/* A stamp is the exclusive or of these two. */
+static inline __u32 python_stamp_names(__u64 name_hash, __u64 file_hash) {
+    return stamp_finish(stamp_add(stamp_add(0, name_hash), file_hash));
+}
+
+static inline __u32 python_stamp_lines(__u64 name_hash, __u32 first_line, __u64 lines_hash) {
+    __u32 stamp = stamp_finish(stamp_add(stamp_add(0, first_line), lines_hash));
+
+    return name_hash == python_module_hash() ? stamp >> (PYTHON_FILE_BITS - 32) : stamp;
 }

@@ -17,7 +17,8 @@ struct python_walk {
     __u64 thread;
     __u64 frame;
     __u64 cframe;
-    __u64 file; /* the last frame's */
+    __u64 detail; /* for the current frame */
+    __u64 file;   /* the last frame's */
     __u64 file_hash;
     __u64 object_bytes; /* how much of the last string was needed, as a guess for the next */
     __u64 image_id;

@@ -40,9 +40,9 @@ def mix(*values: int) -> int:
 
 
 def python_stamp(first_line: int, *texts: bytes) -> int:
-    hashes = [mix(0, len(text), *struct.unpack("<8Q", text.ljust(64, b"\0"))) | 1
-              for text in texts]
-    return mix(first_line, *hashes, 0) >> 32
+    name, file, lines = (mix(0, len(text), *struct.unpack("<8Q", text.ljust(64, b"\0"))) | 1
+                         for text in texts)
+    return (mix(0, name, file, 0) ^ mix(0, first_line, lines, 0)) >> 32
 
 
 def python_39() -> bytes:

@@ -126,6 +126,12 @@ def test_a_code_object_at_a_reused_address_never_has_the_earlier_name(daemon, sh
     judge_runs(daemon, python, shop, "reuse", 0.4, check=check, only=call_of)
 
 
+def test_a_module_is_named_after_its_code_has_been_freed(daemon, shop, python):
+    judge_runs(daemon, python, shop, "run_modules", 0.2, only=lambda stack: "count_[p]" in stack,
+               check=lambda samples: samples.assert_mostly(
+                   lambda stack: python_only(stack)[-3:] == ("run_modules", "<module>", "count")))
+
+
 def test_short_lived_forks_are_named_from_their_first_sample(daemon, shop, python):
     def take():
         pid = run_once_known(daemon, python, shop, "in_children", 0.3).pid

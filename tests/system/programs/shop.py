@@ -106,6 +106,15 @@ def reuse(seconds: float) -> None:
             caller(space.pop(name))
 
 
+def run_modules(seconds: float) -> None:
+    """Each module's own code is freed after a moment, and its function stays."""
+    spaces = []
+    for _ in until(seconds):
+        spaces.append({"count": count})
+        exec(compile("def stays(): pass\nfor _ in range(20): count()",
+                     f"brief_{len(spaces)}.py", "exec"), spaces[-1])
+
+
 def count() -> None:
     for _ in range(250):
         pass
