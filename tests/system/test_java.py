@@ -123,6 +123,15 @@ def test_intrinsics_and_exceptions(daemon, programs, version):
     profile(daemon, programs, version, "intrinsics", "exceptions", check=check, seconds=1.2)
 
 
+def test_the_linkers_of_method_handles_are_named(daemon, programs):
+    def check(samples):
+        mostly(lambda stack: is_whole(stack) and "[unknown]_[j]" not in stack)(samples)
+        assert any(re.search(r"MethodHandle\.(linkToStatic|invokeBasic)", stack[-1])
+                   for stack in samples.stacks)
+
+    profile(daemon, programs, "25", "-XX:TieredStopAtLevel=1", "handles", check=check, seconds=0.3)
+
+
 def in_order(stack, *patterns):
     return re.search(".*".join(patterns), ";".join(stack))
 

@@ -87,19 +87,18 @@ static void drop_serial(struct buffer *class) {
         buffer_truncate(class, address - name);
 }
 
-/* The path is the package's folder and the source file or, if the class names none, its own file.
+/*
+ * The path is the package's folder and the source file or, if the class names none, its own file.
+ * The methods that link method handles have pools of their own, which lack that name.
  */
-static bool read_path(const struct hotspot *vm, uint64_t pool, uint64_t class, const char *name,
+static bool read_path(const struct hotspot *vm, uint64_t class, const char *name,
                       struct buffer *path) {
+    const uint64_t *items = vm->items;
+    uint64_t pool = memory_u64(vm->memory, class + items[CLASS_POOL]);
+    uint16_t source = memory_u16(vm->memory, items[POOL_SOURCE] ? pool + items[POOL_SOURCE]
+                                                                : class + items[CLASS_SOURCE]);
     const char *last_slash = strrchr(name, '/');
-    uint16_t source;
 
-    if (vm->items[POOL_SOURCE]) {
-        source = memory_u16(vm->memory, pool + vm->items[POOL_SOURCE]);
-    } else {
-        source = memory_u16(vm->memory, class + vm->items[CLASS_SOURCE]);
-        pool = memory_u64(vm->memory, class + vm->items[CLASS_POOL]);
-    }
     if (!source) {
         buffer_printf(path, "%s.class", name);
         return true;
@@ -172,7 +171,7 @@ bool hotspot_read_method(const struct hotspot *vm, uint64_t address,
     if (!append_symbol(vm, class_name, &method->name))
         return false;
     drop_serial(&method->name);
-    if (!read_path(vm, pool, class, method->name.bytes, &method->path))
+    if (!read_path(vm, class, method->name.bytes, &method->path))
         return false;
     for (char *slash = method->name.bytes; (slash = strchr(slash, '/'));)
         *slash = '.';

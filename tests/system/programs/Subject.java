@@ -1,6 +1,8 @@
 package com.acme;
 
 import java.io.DataInputStream;
+import java.lang.invoke.MethodHandle;
+import java.lang.invoke.MethodHandles;
 import java.security.MessageDigest;
 import java.util.Random;
 import java.util.concurrent.ExecutorService;
@@ -94,6 +96,13 @@ public class Subject {
                 sink++;
             }
         }
+    }
+
+    /** The handle is no constant, so each call goes through the VM's linkers. */
+    static void handles() throws Throwable {
+        MethodHandle handle = MethodHandles.lookup().unreflect(Math.class.getMethod("abs", long.class));
+
+        for (long i = 0;; i++) sink = (long) handle.invokeExact(i);
     }
 
     static void copy(byte[] from, byte[] to) {
