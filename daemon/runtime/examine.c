@@ -11,6 +11,8 @@
 #define RETRY_DOUBLINGS 12
 /* From this many on, users are told why. */
 #define RETRIES_UNTOLD 5
+/* So many are made without waiting for a sample, which may stay in its ring for a second. */
+#define PROMPT_RETRIES 7
 /* A runtime is hardly ever in so little code. Such files wait, so that they delay no other. */
 #define SMALL_CODE_BYTES (512 * KIB)
 #define SMALL_CODE_DELAY_NS NS_PER_SECOND
@@ -100,18 +102,20 @@ static int inspect(struct examination *examination, struct error *error) {
     return owner_ask_reader(runtimes, examination->owner, ask, examination, error);
 }
 
-static void examination_run(struct loader_job *job) {
-    struct examination *examination = (struct examination *)job;
+/* Returns how long to wait before the next try, or 0 if that is left to a later sample. */
+static uint64_t examine(struct examination *examination) {
     const struct runtime_facts *facts = &examination->facts;
     struct runtimes *runtimes = examination->runtimes;
     const char *path = examination->file->path;
     struct owner owner = examination->owner;
     struct watched *watched;
     struct error error = {""};
+    uint64_t delay_ns;
     int result;
 
     if (!is_needed(examination))
-        return;
+        return 0;
+    examination->asked.memory_fd = -1;
     result = inspect(examination, &error);
 
     LOCK_SCOPE(&runtimes->lock);
@@ -119,7 +123,7 @@ static void examination_run(struct loader_job *job) {
         map_put(&runtimes->plain_files, file_key(owner, examination->file), runtimes);
     watched = map_get(&runtimes->watched, examination->serial);
     if (!watched || watched->is_settled || facts->kind == RUNTIME_NONE)
-        return;
+        return 0;
     if (result == 0) {
         watched_attach(runtimes, watched, owner, path, facts);
         watched->is_settled = !runtime_table[facts->kind]->follows_mappings;
@@ -128,14 +132,24 @@ static void examination_run(struct loader_job *job) {
             map_put(&runtimes->shared_files,
                     place_key(owner, examination->file, examination->asked.address),
                     (void *)(uintptr_t)watched->instance->id);
-        return;
+        return 0;
     }
     if (result == -ENOTSUP || result == -EACCES || watched->retries >= RETRIES_UNTOLD)
         watched_refuse(runtimes, watched, owner, path, facts->kind, error.message);
+    delay_ns = RETRY_FIRST_NS << MIN(watched->retries, RETRY_DOUBLINGS);
+    if (watched->retries++ < PROMPT_RETRIES && result == -EAGAIN)
+        return delay_ns;
     if (result != -ENOTSUP)
-        watched->retry_ns = clock_now_ns(CLOCK_MONOTONIC) +
-                            (RETRY_FIRST_NS << MIN(watched->retries, RETRY_DOUBLINGS));
-    watched->retries++;
+        watched->retry_ns = clock_now_ns(CLOCK_MONOTONIC) + delay_ns;
+    return 0;
+}
+
+static void examination_run(struct loader_job *job) {
+    for (uint64_t delay_ns; (delay_ns = examine((struct examination *)job));) {
+        struct timespec delay = timespec_from_ns(delay_ns);
+
+        nanosleep(&delay, NULL);
+    }
 }
 
 static void examination_destroy(struct loader_job *job) {
@@ -169,7 +183,7 @@ static struct examination *examination_new(struct runtimes *runtimes,
         .owner = sampled->owner,
         .file = mapped_file_ref(mapping->file),
         .described = mapping->file->described,
-        .asked = {.memory_fd = -1, .address = mapping->start, .offset = mapping->offset},
+        .asked = {.address = mapping->start, .offset = mapping->offset},
     };
     examination->described.pid = (pid_t)identity->pid;
     examination->described.uid = sampled->owner.uid;
