@@ -6,6 +6,7 @@
 #include "bpf/walk_state.h"
 
 #define HOTSPOT_HOPS_MAX 64
+#define HOTSPOT_MAP_BYTES 64
 #define HOTSPOT_SEGMENT_FREE 0xff
 
 /* What HotSpot keeps in x86-64's registers. */
@@ -67,15 +68,13 @@ static __always_inline int hotspot_return(struct walk *walk, __u64 slot) {
     return unwind_return(&walk->registers, hotspot_stack(walk, slot), slot + 8, UNWIND_RETURNED);
 }
 
-/* The blob that holds `address`, or 0. */
-__noinline __u64 hotspot_search_heaps(__u32 context, __u64 address) {
-    const struct hotspot_layout *layout =
-        (const void *)runtime_layout(array_at(&runtime_walks, context));
+/* The blob that holds `address`, or 0. A read takes enough of the map for most blobs. */
+static __always_inline __u64 hotspot_search_heaps(const struct hotspot_layout *layout,
+                                                  struct hotspot_walk *java, __u64 address) {
+    const __u8 *hops = (const __u8 *)java->header;
     const struct hotspot_heap *heap;
     __u64 position = 0, segment;
 
-    if (!layout)
-        return 0;
     for (int i = 1; i < HOTSPOT_HEAPS; i++)
         position |= i &
                     mask_if_at_most((address - layout->heaps[i].start) >> 1,
@@ -85,14 +84,16 @@ __noinline __u64 hotspot_search_heaps(__u32 context, __u64 address) {
     heap = &layout->heaps[position % HOTSPOT_HEAPS];
     segment = (address - heap->start) >> layout->segment_bits % 64;
     for (int i = 0; i < HOTSPOT_HOPS_MAX; i++) {
-        __u8 hop;
+        __u64 at = (segment | ~mask_if_at_most(segment, HOTSPOT_MAP_BYTES - 1)) % HOTSPOT_MAP_BYTES,
+              hop;
 
-        if (bpf_probe_read_user(&hop, 1, (const void *)(heap->segment_map + segment)) ||
-            hop == HOTSPOT_SEGMENT_FREE)
+        if (bpf_probe_read_user(java->header, HOTSPOT_MAP_BYTES,
+                                (const void *)(heap->segment_map + segment - at)) ||
+            (hop = hops[at]) == HOTSPOT_SEGMENT_FREE)
             break;
-        if (!hop)
-            return heap->start + (segment << layout->segment_bits % 64) + layout->block_header_size;
         segment -= hop;
+        if (!(hops[(at - hop) % HOTSPOT_MAP_BYTES] | ~mask_if_at_most(hop, at)))
+            return heap->start + (segment << layout->segment_bits % 64) + layout->block_header_size;
     }
     return 0;
 }
@@ -102,7 +103,7 @@ __noinline int hotspot_find_blob(__u32 context, __u64 address) {
     HOTSPOT_ENTER(context, 0);
     if (address - java->blob < java->blob_size)
         return true;
-    java->blob = hotspot_search_heaps(context, address);
+    java->blob = hotspot_search_heaps(layout, java, address);
     bpf_probe_read_user(java->header, layout->blob_read_size % HOTSPOT_HEADER_BYTES,
                         (const void *)java->blob);
     java->blob_size = HOTSPOT_FIELD(__u32, java->header, layout->blob_size);

@@ -11,10 +11,13 @@
 /* From runtime_step(): the frame is a native one. */
 #define RUNTIME_NOT_MINE (-1)
 
+#define RUNTIME_CALLERS 64
+
 struct runtime_walk {
     __u64 new_depth; /* the frames from here up are known to have been sent before */
     struct runtime_stack stack;
     struct runtime_frame frames[RUNTIME_DEPTH_MAX];
+    __u16 callers[RUNTIME_CALLERS]; /* by address: where in `frames` such a caller may be */
     union {
         struct python_walk python;
         struct hotspot_walk hotspot;
@@ -74,6 +77,24 @@ static __always_inline int runtime_push(__u32 context, const struct runtime_fram
     struct runtime_walk *walk = array_at(&runtime_walks, context);
 
     return walk ? runtime_append(walk, frame) : -ENOENT;
+}
+
+/*
+ * Returns an earlier frame of this walk that is the same call in compiled code, or NULL. Deep
+ * stacks repeat their calls, and code that is on the stack is not replaced. The next frame to be
+ * added will be tried for this `address` from now on.
+ */
+static __always_inline const struct runtime_frame *runtime_find_caller(struct runtime_walk *walk,
+                                                                       __u64 address) {
+    __u16 *caller = &walk->callers[stamp_add(0, address) / (~0ULL / RUNTIME_CALLERS + 1)];
+    __u64 index = *caller;
+    const struct runtime_frame *frame = &walk->frames[index % RUNTIME_DEPTH_MAX];
+
+    if (index < walk->stack.depth && frame->object & RUNTIME_COMPILED &&
+        (frame->detail + frame->position - address) << 16 == 0)
+        return frame;
+    *caller = walk->stack.depth;
+    return NULL;
 }
 
 /* Sets RUNTIME_UNSEEN if need be. In one loop, the frames' cache misses overlap. */

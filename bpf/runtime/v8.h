@@ -93,17 +93,23 @@ __noinline int v8_probe_leaf(__u32 context) {
 __noinline int v8_read_generated(__u32 context, struct runtime_frame *frame) {
     V8_ENTER(context);
     struct walk *walk = array_at(&walks, context);
+    const struct runtime_frame *same;
     __u64 address, marker, function;
 
     if (!walk || !frame)
         return 0;
+    address = unwind_instruction(&walk->registers);
+    if (walk->registers.flags & UNWIND_RETURNED && (same = runtime_find_caller(runtime, address))) {
+        *frame = *same;
+        frame->anchor = walk->registers.sp;
+        return 1;
+    }
     marker = v8_slot(walk, V8_FRAME_CONTEXT);
     if (marker >= 2 * V8_FIRST_WEBASSEMBLY_FRAME && marker <= 2 * V8_LAST_WEBASSEMBLY_FRAME) {
         v8_trust_frame_pointer(&walk->registers);
         frame->object = V8_WEBASSEMBLY;
         return 1;
     }
-    address = unwind_instruction(&walk->registers);
     if (!v8_find_code(context, address))
         return 0;
     if (walk->registers.flags & UNWIND_RETURNED)
