@@ -8,7 +8,8 @@
 #include "bpf/task.h"
 
 #define PF_FORKNOEXEC 0x00000040
-#define NAMING_DELAY_MAX_NS 250000000
+#define HOTSPOT_NAMING_DELAY_NS 1000000000
+#define V8_NAMING_DELAY_NS 100000000
 
 /* Returns the id of the process's instance, or 0. */
 static __always_inline __u32 runtime_find_process(__u32 pid, __u64 image_id) {
@@ -75,15 +76,23 @@ static __always_inline void runtime_visit(__u32 context, struct walk *walk) {
 
 /*
  * Whether the daemon should hurry to read a stack's new names. Reading many at once is far cheaper,
- * and HotSpot's code keeps coming and never moves, so that may wait for a small part of its age.
+ * and compiled code keeps coming, so that may wait for a small part of its owner's age. HotSpot's
+ * belongs to the process and never moves. V8's belongs to a thread, and Python's is freed at once.
  */
 static __always_inline bool runtime_is_urgent(const struct runtime_stack *stack, __u64 now_ns) {
-    __u64 age_ns = now_ns - bpf_get_current_task_btf()->group_leader->start_time;
+    const struct task_struct *task = bpf_get_current_task_btf();
     const struct wakeup *last = array_at(&last_wakeups, 0);
-    __u64 delay_ns = age_ns / 64 < NAMING_DELAY_MAX_NS ? age_ns / 64 : NAMING_DELAY_MAX_NS;
+    __u64 age_ns = now_ns - task->start_time, most_ns = V8_NAMING_DELAY_NS;
 
-    return stack->flags & RUNTIME_UNSEEN &&
-           (stack->kind != RUNTIME_HOTSPOT || !last || now_ns - last->time_ns >= delay_ns);
+    if (!(stack->flags & RUNTIME_UNSEEN))
+        return false;
+    if (stack->kind == RUNTIME_PYTHON || !last)
+        return true;
+    if (stack->kind == RUNTIME_HOTSPOT) {
+        age_ns = now_ns - task->group_leader->start_time;
+        most_ns = HOTSPOT_NAMING_DELAY_NS;
+    }
+    return now_ns - last->time_ns >= age_ns / 64 || now_ns - last->time_ns >= most_ns;
 }
 
 /* Runs after the walk of a process with a runtime, however that has ended. Returns whether there

@@ -8,7 +8,7 @@
 
 #define HEAT_SLOTS 1024
 /* Code is hot once it has this many samples within the span. */
-#define HOT_SAMPLES 4
+#define HOT_SAMPLES 8
 #define HOT_SPAN_S 60
 /* If it is still hot after this long, the cache is told that its copy is in use. */
 #define KEPT_SPAN_S 3600

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "common/cleanup.h"
+
 void memory_forget(struct memory *memory) {
     if (memory->cache)
         memset(memory->cache->ends, 0, sizeof(memory->cache->ends));
@@ -12,8 +14,11 @@ static bool copy_from_cache(struct memory *memory, uint64_t address, void *out, 
     size_t slot = address / MEMORY_BLOCK_BYTES % MEMORY_BLOCKS;
     struct memory_cache *cache = memory->cache;
 
-    if (!cache || size > MEMORY_BLOCK_BYTES - at)
+    if (!cache || size > MEMORY_BLOCK_BYTES)
         return false;
+    if (size > end - address)
+        return copy_from_cache(memory, address, out, end - address) &&
+               copy_from_cache(memory, end, (char *)out + (end - address), size - (end - address));
     if (cache->ends[slot] != end) {
         cache->ends[slot] = 0;
         if (pread(memory->fd, cache->blocks[slot], MEMORY_BLOCK_BYTES, (off_t)(address - at)) !=
@@ -37,6 +42,14 @@ bool memory_copy(struct memory *memory, uint64_t address, void *out, size_t size
     memset(out, 0, size);
     memory->failed = true;
     return false;
+}
+
+bool memory_copy_anew(struct memory *memory, uint64_t address, void *out, size_t size) {
+    struct memory_cache *cache = TAKE_PTR(memory->cache);
+    bool result = memory_copy(memory, address, out, size);
+
+    memory->cache = cache;
+    return result;
 }
 
 bool memory_append(struct memory *memory, uint64_t address, uint64_t size, size_t limit,

@@ -8,8 +8,8 @@
 
 #include "common/buffer.h"
 
-#define MEMORY_BLOCK_BYTES 512
-#define MEMORY_BLOCKS 64
+#define MEMORY_BLOCK_BYTES 1024
+#define MEMORY_BLOCKS 128
 
 /* A read costs far more than its bytes, and an object's fields lie together. */
 struct memory_cache {
@@ -36,6 +36,8 @@ static inline struct memory memory_over(int fd) {
 void memory_forget(struct memory *memory);
 /* Returns whether this read succeeded. */
 bool memory_copy(struct memory *memory, uint64_t address, void *out, size_t size);
+/* The same, past the cache, which keeps what it has. */
+bool memory_copy_anew(struct memory *memory, uint64_t address, void *out, size_t size);
 /* Appends `size` bytes, and fails if that is above `limit`. */
 bool memory_append(struct memory *memory, uint64_t address, uint64_t size, size_t limit,
                    struct buffer *out);

@@ -10,6 +10,10 @@
 /* A read that takes longer holds no samples back. */
 #define PATIENCE_NS (3 * NS_PER_SECOND)
 #define RETRY_DOUBLINGS 13
+/* A sample that has waited this long in its ring has others behind it, whose frames can join its.
+ */
+#define BATCHED_NS (20 * NS_PER_MS)
+#define GATHER_NS (2 * NS_PER_MS)
 
 struct naming {
     struct loader_job job;
@@ -17,6 +21,7 @@ struct naming {
     struct owner owner;
     uint32_t pid;
     uint32_t parent_pid; /* not 0: if the process has gone, its parent may have the same objects */
+    bool gathers;
     int memory_fd;
     struct buffer request; /* a places_request */
     struct blob answer;
@@ -54,6 +59,8 @@ static void close_request(struct naming *naming) {
 static void naming_run(struct loader_job *job) {
     struct naming *naming = (struct naming *)job;
 
+    if (naming->gathers)
+        nanosleep(&(struct timespec){.tv_nsec = GATHER_NS}, NULL);
     close_request(naming);
     if (read_from(naming, naming->pid) < 0 && naming->parent_pid)
         read_from(naming, naming->parent_pid);
@@ -117,6 +124,7 @@ static struct naming *naming_new(struct instance *instance, const struct sampled
         .instance = instance,
         .owner = sampled->owner,
         .pid = identity->pid,
+        .gathers = sampled->time_ns + BATCHED_NS < clock_now_ns(CLOCK_MONOTONIC),
     };
     if (runtime_table[instance->facts.kind]->shares_names && !identity->exec_count &&
         ancestor_count)

@@ -6,6 +6,8 @@
 #include "daemon/binary/binaries.h"
 #include "daemon/runtime/runtimes_private.h"
 
+#define TURN_WAIT_NS (10 * NS_PER_MS)
+
 /*
  * Since the sample, the pid may have gone to another process, or this one may have run a setuid
  * program. The descriptor stays with one address space, and the file belongs to the user who may
@@ -29,9 +31,9 @@ int owner_open_memory(struct owner owner, uint32_t pid, struct error *error) {
     return TAKE_FD(fd);
 }
 
-int owner_ask_reader(struct runtimes *runtimes, struct owner owner,
-                     int (*ask)(struct reader *, void *, struct error *), void *userdata,
-                     struct error *error) {
+static int ask_any_reader(struct runtimes *runtimes, struct owner owner,
+                          int (*ask)(struct reader *, void *, struct error *), void *userdata,
+                          struct error *error) {
     struct digest key = DIGEST("owner", PART_OF(owner));
     unsigned attempt = 0;
     int result;
@@ -46,5 +48,18 @@ int owner_ask_reader(struct runtimes *runtimes, struct owner owner,
         result = ask(reader->process, userdata, error);
         readers_park(&runtimes->readers, reader);
     } while (binaries_should_retry_reader(runtimes->binaries, result, attempt++));
+    return result;
+}
+
+/* Another reader costs more than most requests do, so they take turns unless one is slow. */
+int owner_ask_reader(struct runtimes *runtimes, struct owner owner,
+                     int (*ask)(struct reader *, void *, struct error *), void *userdata,
+                     struct error *error) {
+    struct timespec deadline = timespec_from_ns(clock_now_ns(CLOCK_REALTIME) + TURN_WAIT_NS);
+    bool has_turn = pthread_mutex_timedlock(&runtimes->turn, &deadline) == 0;
+    int result = ask_any_reader(runtimes, owner, ask, userdata, error);
+
+    if (has_turn)
+        pthread_mutex_unlock(&runtimes->turn);
     return result;
 }

@@ -43,7 +43,8 @@ int runtime_describe(const struct places_request *request, size_t size, int memo
         struct memory memory = {
             .fd = memory_fd, .ration = MIN(left, MEMORY_RATION), .cache = &cache};
 
-        memory_forget(&memory);
+        if (!i || !runtime->never_moves)
+            memory_forget(&memory);
         left -= memory.ration;
         places_finish_frame(
             &places, runtime->describe(&request->facts, &memory, &request->frames[i], &places));

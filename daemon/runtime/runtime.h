@@ -47,6 +47,8 @@ struct runtime {
     bool replaces_frames;
     /* Stamps are hashes of contents, so processes with equal facts can share an instance. */
     bool shares_names;
+    /* What describes a frame stays as it is while the stamp holds, so frames can share reads. */
+    bool never_moves;
     /* `inspect` runs again whenever the process has mapped more code. */
     bool follows_mappings;
     /* It reads nothing that differs between architectures. Otherwise it is off but on x86-64. */

@@ -15,6 +15,7 @@ int runtimes_new(struct binaries *binaries, struct runtime_tables *tables, struc
     runtimes->binaries = binaries;
     runtimes->tables = tables;
     readers_init(&runtimes->readers);
+    pthread_mutex_init(&runtimes->turn, NULL);
     pthread_mutex_init(&runtimes->lock, NULL);
     *out = TAKE_PTR(runtimes);
     return 0;
@@ -258,6 +259,7 @@ void runtimes_free(struct runtimes *runtimes) {
         return;
     map_release(&runtimes->watched);
     readers_release(&runtimes->readers);
+    pthread_mutex_destroy(&runtimes->turn);
     pthread_mutex_destroy(&runtimes->lock);
     free(runtimes);
 }

@@ -64,6 +64,7 @@ struct runtimes {
     struct binaries *binaries;
     struct loader *loader;
     struct readers readers;
+    pthread_mutex_t turn; /* at a reader; it guards nothing */
 
     pthread_mutex_t lock;
     struct runtime_tables *tables;

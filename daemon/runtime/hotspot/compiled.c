@@ -9,7 +9,7 @@
 #include "common/map.h"
 #include "daemon/runtime/hotspot/hotspot.h"
 
-#define TABLE_BYTES_MAX (4 * MIB)
+#define POINTS_MAX (256 * 1024)
 /* A scope's three numbers take at most this. */
 #define SCOPE_BYTES 15
 
@@ -19,8 +19,9 @@ struct nmethod {
     uint32_t code; /* the position of its first instruction */
     uint64_t metadata;
     uint64_t scopes;
+    uint64_t points;
+    uint64_t point_count;
     uint8_t header[HOTSPOT_HEADER_BYTES];
-    struct buffer points;
     struct map methods; /* by their number in `metadata`; 0 is the one that was compiled */
     struct map frames;  /* `struct scope`, by its offset in `scopes` */
 };
@@ -47,7 +48,6 @@ static bool free_scope(uint64_t offset, void *scope, void *userdata) {
 }
 
 static void nmethod_release(struct nmethod *nmethod) {
-    buffer_release(&nmethod->points);
     map_remove_if(&nmethod->methods, free_method, NULL);
     map_release(&nmethod->methods);
     map_remove_if(&nmethod->frames, free_scope, NULL);
@@ -77,8 +77,9 @@ static bool find_tables(struct nmethod *nmethod) {
                             field(nmethod, NMETHOD_METADATA, 2);
     else
         nmethod->metadata = nmethod->address + field(nmethod, NMETHOD_METADATA, 4);
-    return end == points || memory_append(nmethod->vm->memory, points, end - points,
-                                          TABLE_BYTES_MAX, &nmethod->points);
+    nmethod->points = points;
+    nmethod->point_count = (end - points) / MAX(items[SIZEOF_POINT], 1);
+    return nmethod->point_count <= POINTS_MAX;
 }
 
 static const struct hotspot_method *method_at(struct nmethod *nmethod, uint32_t number) {
@@ -166,31 +167,49 @@ struct point {
     uint32_t scope;
 };
 
-static bool next_point(const struct nmethod *nmethod, struct cursor *points, struct point *point) {
+/* Zeros, if there is no such point. */
+static struct point point_at(const struct nmethod *nmethod, uint64_t index) {
     const uint64_t *items = nmethod->vm->items;
-    struct cursor offset = cursor_split(points, items[SIZEOF_POINT]), scope = offset;
+    uint64_t address = nmethod->points + index * items[SIZEOF_POINT];
+    struct memory *memory = nmethod->vm->memory;
 
-    cursor_bytes(&offset, items[POINT_OFFSET]);
-    cursor_bytes(&scope, items[POINT_SCOPE]);
-    *point =
-        (struct point){nmethod->code + (int64_t)(int32_t)cursor_u32(&offset), cursor_u32(&scope)};
-    return !offset.failed && !scope.failed;
+    if (index >= nmethod->point_count)
+        return (struct point){0};
+    return (struct point){nmethod->code +
+                              (int64_t)(int32_t)memory_u32(memory, address + items[POINT_OFFSET]),
+                          memory_u32(memory, address + items[POINT_SCOPE])};
+}
+
+/* The index of the first point after `position`. */
+static uint64_t find_point(const struct nmethod *nmethod, int64_t position) {
+    uint64_t low = 0, high = nmethod->point_count;
+
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+
+        if (point_at(nmethod, middle).position <= position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 /* The prologue, and whatever follows the last point, belong to the compiled method itself. */
 static bool add_points(struct nmethod *nmethod, uint32_t start, uint32_t end,
                        struct places *places) {
-    struct cursor points = cursor_over(nmethod->points.bytes, nmethod->points.size);
     int64_t body = nmethod->code + (int64_t)(int16_t)field(nmethod, BLOB_FRAME_COMPLETE, 2);
     int64_t position = start, last_scope = -1;
-    struct point point;
 
     if (position < body) {
         if (!add_chain(nmethod, position, 0, places))
             return false;
         position = body;
     }
-    while (position < end && next_point(nmethod, &points, &point)) {
+    for (uint64_t i = find_point(nmethod, position); position < end && i < nmethod->point_count;
+         i++) {
+        struct point point = point_at(nmethod, i);
+
         if (point.position <= position)
             continue;
         if (point.scope != last_scope && !add_chain(nmethod, position, point.scope, places))
@@ -206,16 +225,14 @@ static bool add_points(struct nmethod *nmethod, uint32_t start, uint32_t end,
  * makes no such call. It gets the methods that the points on both sides share.
  */
 static bool add_call(struct nmethod *nmethod, uint32_t position, struct places *places) {
-    struct cursor points = cursor_over(nmethod->points.bytes, nmethod->points.size);
+    uint64_t index = find_point(nmethod, position);
+    struct point after = point_at(nmethod, index);
     struct scope first[PLACE_CHAIN_MAX], second[PLACE_CHAIN_MAX], *a, *b;
-    struct point before = {0}, after = {0};
     size_t first_count, second_count;
 
-    while (next_point(nmethod, &points, &after) && after.position <= position)
-        before = after;
     if (after.position == position + INT64_C(1))
         return add_chain(nmethod, position, after.scope, places);
-    first_count = read_chain(nmethod, before.scope, first);
+    first_count = read_chain(nmethod, point_at(nmethod, index - 1).scope, first);
     second_count = read_chain(nmethod, after.scope, second);
     if (!first_count || !second_count)
         return false;
@@ -230,27 +247,33 @@ static bool add_call(struct nmethod *nmethod, uint32_t position, struct places *
 }
 
 /*
- * Reads the header anew. Before Java 20, code outlives its classes for a while. It then has no
- * method, and its scopes point to whatever has taken their place.
+ * Reads the header with `copy`. Before Java 20, code outlives its classes for a while. It then has
+ * no method, and its scopes point to whatever has taken their place.
  */
-static bool is_current(struct nmethod *nmethod, const struct runtime_frame *frame) {
-    memory_forget(nmethod->vm->memory);
-    return memory_copy(nmethod->vm->memory, nmethod->address, nmethod->header,
-                       MIN(nmethod->vm->items[SIZEOF_NMETHOD], sizeof(nmethod->header))) &&
-           field(nmethod, NMETHOD_COMPILE_ID, 4) == frame->stamp &&
+static bool is_current(struct nmethod *nmethod, const struct runtime_frame *frame,
+                       __typeof__(memory_copy) *copy) {
+    const uint64_t *items = nmethod->vm->items;
+    uint64_t block_size = nmethod->vm->layout->block_header_size;
+    uint64_t size = MIN(items[SIZEOF_NMETHOD], sizeof(nmethod->header));
+    uint8_t block[UINT8_MAX + sizeof(nmethod->header)];
+
+    copy(nmethod->vm->memory, nmethod->address - block_size, block, block_size + size);
+    memcpy(nmethod->header, block + block_size, size);
+    return field(nmethod, NMETHOD_COMPILE_ID, 4) == frame->stamp &&
            field(nmethod, NMETHOD_METHOD, 8) &&
-           field(nmethod, BLOB_HEADER_SIZE, 2) == nmethod->vm->items[SIZEOF_NMETHOD] &&
-           hotspot_blob_is_in_use(nmethod->vm, nmethod->address) && !nmethod->vm->memory->failed;
+           field(nmethod, BLOB_HEADER_SIZE, 2) == items[SIZEOF_NMETHOD] &&
+           hotspot_field(block, block_size, items[BLOCK_USED], 1) == 1 &&
+           !nmethod->vm->memory->failed;
 }
 
 bool hotspot_describe_compiled(const struct hotspot *vm, const struct runtime_frame *frame,
                                uint32_t start, uint32_t end, struct places *places) {
     CLEANUP(nmethod_release) struct nmethod nmethod = {vm, .address = frame->detail};
 
-    return is_current(&nmethod, frame) && find_tables(&nmethod) &&
+    return is_current(&nmethod, frame, memory_copy) && find_tables(&nmethod) &&
            (frame->object & RUNTIME_BY_POSITION ? add_call(&nmethod, frame->position, places)
                                                 : add_points(&nmethod, start, end, places)) &&
-           is_current(&nmethod, frame);
+           is_current(&nmethod, frame, memory_copy_anew);
 }
 
 /* The stubs that follow the instructions are left out. */
@@ -259,9 +282,10 @@ bool hotspot_describe_code(const struct hotspot *vm, const struct runtime_frame 
     CLEANUP(nmethod_release) struct nmethod nmethod = {vm, .address = frame->detail};
     uint32_t end;
 
-    if (!is_current(&nmethod, frame) || !find_tables(&nmethod))
+    if (!is_current(&nmethod, frame, memory_copy) || !find_tables(&nmethod))
         return false;
     end = field(&nmethod, NMETHOD_STUBS, 4);
     *code = (struct copied_header){nmethod.address, nmethod.code, end - nmethod.code};
-    return add_points(&nmethod, nmethod.code, end, places) && is_current(&nmethod, frame);
+    return add_points(&nmethod, nmethod.code, end, places) &&
+           is_current(&nmethod, frame, memory_copy_anew);
 }

@@ -10,8 +10,7 @@ static bool recognise(const struct exports *exports) {
 static uint32_t read_stamp(const struct hotspot *vm, const struct hotspot_method *method) {
     uint64_t word;
 
-    memory_forget(vm->memory);
-    word = memory_u64(vm->memory, method->class_name);
+    memory_copy_anew(vm->memory, method->class_name, &word, sizeof(word));
     return hotspot_method_stamp(hotspot_class_stamp(vm->layout, method->class_name, word),
                                 method->const_method, method->name_index, method->code_size);
 }
@@ -71,6 +70,7 @@ const struct runtime hotspot_runtime = {
     .placeholder = "[java]",
     .lock_name = "monitor",
     .replaces_frames = true,
+    .never_moves = true,
     .dictionary_bytes = 3 * MIB,
     .recognise = recognise,
     .inspect = hotspot_inspect,

@@ -147,10 +147,6 @@ uint64_t hotspot_find_stub_list(const struct hotspot *vm);
 void hotspot_find_holders(const struct runtime_facts *facts, struct memory *memory,
                           const struct thread_locks *threads);
 
-static inline bool hotspot_blob_is_in_use(const struct hotspot *vm, uint64_t blob) {
-    return memory_u8(vm->memory, blob - vm->items[SIZEOF_BLOCK] + vm->items[BLOCK_USED]) == 1;
-}
-
 /* A field of `size` bytes in a copy of a struct, or 0 if it lies outside. */
 static inline uint64_t hotspot_field(const void *copy, size_t copy_size, uint64_t offset,
                                      size_t size) {

@@ -82,7 +82,8 @@ bool hotspot_describe_stub(const struct hotspot *vm, const struct runtime_frame 
     CLEANUP(vector_release) VECTOR(struct stub) stubs = {0};
     struct stub stub = {0};
 
-    if (hotspot_stub_stamp(name, size) != frame->stamp || !hotspot_blob_is_in_use(vm, blob))
+    if (hotspot_stub_stamp(name, size) != frame->stamp ||
+        memory_u8(vm->memory, blob - vm->items[SIZEOF_BLOCK] + vm->items[BLOCK_USED]) != 1)
         return false;
     if (vm->notes->stub_list)
         stub.next = memory_u64(vm->memory, vm->notes->stub_list);

@@ -103,11 +103,15 @@ static int check_release(const struct reading *reading, struct error *error) {
 int hotspot_read_tables(const struct exports *exports, struct memory *memory,
                         struct hotspot_notes *notes, struct error *error) {
     struct reading reading = {exports, memory, .notes = notes};
+    struct memory_cache cache;
     int result;
 
+    memory->cache = &cache;
+    memory_forget(memory);
     read_fields(&reading);
     result = check_release(&reading, error);
     read_types(&reading);
+    memory->cache = NULL;
     for (int item = 0; result == 0 && item < HOTSPOT_ITEM_COUNT; item++)
         if (items[item].is_required && !reading.is_found[item])
             return error_set(error, -ENOTSUP, "it does not describe %s", items[item].names[0]);
