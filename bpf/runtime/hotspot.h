@@ -13,20 +13,18 @@ static __always_inline void hotspot_begin(struct hotspot_walk *java) {
 }
 
 /* Steps out of a compiled caller that the walk has met before, or returns RUNTIME_NOT_MINE. */
-static __always_inline int hotspot_step_again(struct runtime_walk *runtime, struct walk *walk) {
-    const struct runtime_frame *same = runtime_find_caller(runtime, walk->registers.ip - 1);
-    struct runtime_frame *frame = &runtime->hotspot.frame;
-    __u64 sp = walk->registers.sp, slot;
+__noinline int hotspot_step_again(__u32 context) {
+    HOTSPOT_ENTER(context, RUNTIME_NOT_MINE);
+    const struct runtime_frame *same = runtime_find_caller(runtime_, registers->ip - 1);
 
     if (!same || !(same->object & RUNTIME_BY_POSITION))
         return RUNTIME_NOT_MINE;
-    *frame = *same;
-    frame->anchor = sp;
-    if (runtime_append(runtime, frame))
+    java->frame = *same;
+    java->frame.anchor = registers->sp;
+    if (runtime_append(runtime_, &java->frame))
         return RUNTIME_NOT_MINE;
     /* Its size is the distance to the frame after it, which may be this one. */
-    slot = sp + (same[1].anchor - same->anchor) - 8;
-    return hotspot_leave(walk, slot);
+    return hotspot_leave(walk, registers->sp + (same[1].anchor - same->anchor) - 8);
 }
 
 /* An enum unwind_outcome, or RUNTIME_NOT_MINE. */
@@ -38,8 +36,6 @@ __noinline int hotspot_step(__u32 context) {
 
     if (!hotspot_is_code(layout, address))
         return RUNTIME_NOT_MINE;
-    if (!is_top && (outcome = hotspot_step_again(runtime_, walk)) != RUNTIME_NOT_MINE)
-        return outcome;
     if (!java->has_begun && !is_top)
         hotspot_note_thread(context);
     java->has_begun = true;
@@ -50,6 +46,8 @@ __noinline int hotspot_step(__u32 context) {
             return UNWIND_CALLER;
         return hotspot_step_interpreted(context);
     }
+    if (!is_top && (outcome = hotspot_step_again(context)) != RUNTIME_NOT_MINE)
+        return outcome;
     if (!hotspot_find_blob(context, address))
         return UNWIND_STUCK;
     if (HOTSPOT_FIELD(__u16, java->header, layout->blob_header_size) == layout->nmethod_size)

@@ -93,23 +93,17 @@ __noinline int v8_probe_leaf(__u32 context) {
 __noinline int v8_read_generated(__u32 context, struct runtime_frame *frame) {
     V8_ENTER(context);
     struct walk *walk = array_at(&walks, context);
-    const struct runtime_frame *same;
     __u64 address, marker, function;
 
     if (!walk || !frame)
         return 0;
-    address = unwind_instruction(&walk->registers);
-    if (walk->registers.flags & UNWIND_RETURNED && (same = runtime_find_caller(runtime, address))) {
-        *frame = *same;
-        frame->anchor = walk->registers.sp;
-        return 1;
-    }
     marker = v8_slot(walk, V8_FRAME_CONTEXT);
     if (marker >= 2 * V8_FIRST_WEBASSEMBLY_FRAME && marker <= 2 * V8_LAST_WEBASSEMBLY_FRAME) {
         v8_trust_frame_pointer(&walk->registers);
         frame->object = V8_WEBASSEMBLY;
         return 1;
     }
+    address = unwind_instruction(&walk->registers);
     if (!v8_find_code(context, address))
         return 0;
     if (walk->registers.flags & UNWIND_RETURNED)
@@ -174,19 +168,27 @@ __noinline int v8_read_builtin(__u32 context, __u32 role, struct runtime_frame *
 __noinline int v8_capture(__u32 context, __u32 role) {
     struct walk *walk = array_at(&walks, context);
     struct runtime_walk *runtime = array_at(&runtime_walks, context);
+    const struct runtime_frame *same = NULL;
     struct runtime_frame *frame;
 
     if (!walk || !runtime)
         return 1;
     frame = &runtime->v8.frame;
     *frame = (struct runtime_frame){.anchor = walk->registers.sp};
-    if (walk->registers.flags & UNWIND_RETURNED)
+    if (walk->registers.flags & UNWIND_RETURNED) {
         walk->registers.return_depth = 0;
-    else
+        same = role ? NULL : runtime_find_caller(runtime, walk->registers.ip - 1);
+    } else {
         v8_probe_leaf(context);
-    if (role ? v8_read_builtin(context, role, frame) : v8_read_generated(context, frame))
-        return runtime_push(context, frame) ? 1 : 0;
-    return 0;
+    }
+    if (same) {
+        *frame = *same;
+        frame->anchor = walk->registers.sp;
+    } else if (!(role ? v8_read_builtin(context, role, frame)
+                      : v8_read_generated(context, frame))) {
+        return 0;
+    }
+    return runtime_append(runtime, frame) ? 1 : 0;
 }
 
 /* For a frame whose rule has been found. */
