@@ -109,6 +109,11 @@ def test_builtins_and_cpp_are_in_order_with_javascript(daemon, shop, version):
             assert not any(frame.startswith("Builtins_") for frame in stack), stack
 
 
+@every_version
+def test_the_compiled_entry_to_webassembly_is_named(shop, version):
+    shop(nodes.node(version), "exported", "--no-opt", seconds=0.3)
+
+
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("node", [lambda: nodes.stripped(NEWEST), nodes.installed],
                          ids=["stripped", "installed"])

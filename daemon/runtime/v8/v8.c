@@ -11,6 +11,10 @@ static bool add_label(const char *name, struct places *places) {
     return true;
 }
 
+static bool is_webassembly(const struct v8_code *code) {
+    return code->kind > CODE_KIND_REGEXP && code->kind <= CODE_KIND_LAST_WEBASSEMBLY;
+}
+
 static bool describe_other_code(const struct v8 *v8, const struct runtime_frame *frame,
                                 struct places *places) {
     struct v8_code code;
@@ -19,8 +23,7 @@ static bool describe_other_code(const struct v8 *v8, const struct runtime_frame 
         return false;
     if (code.kind == CODE_KIND_REGEXP)
         return add_label("(regular expression)", places);
-    return code.kind > CODE_KIND_REGEXP && code.kind <= CODE_KIND_LAST_WEBASSEMBLY &&
-           add_label("(WebAssembly)", places);
+    return is_webassembly(&code) && add_label("(WebAssembly)", places);
 }
 
 static bool is_current(const struct v8 *v8, const struct runtime_frame *frame) {
@@ -43,7 +46,9 @@ static bool describe_function(const struct v8 *v8, const struct runtime_frame *f
     CLEANUP(v8_function_release) struct v8_function function = {0};
     struct v8_code code;
 
-    /* A function that WebAssembly exports has no source, and its builtin is shown. */
+    /* A function that WebAssembly exports has no source. It is a builtin until it is hot. */
+    if (frame->detail && read_code(v8, frame, &code) && is_webassembly(&code))
+        return add_label("(WebAssembly)", places);
     if (!read_function(v8, frame, &function))
         return !frame->detail && !frame->position && is_current(v8, frame) &&
                !v8_function_bytecode(v8, frame->object & V8_ADDRESS_MASK) && add_label("", places);

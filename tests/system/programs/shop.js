@@ -67,6 +67,9 @@ const modes = {
     countdown(2e6);
   },
   churn,
+  exported() {
+    for (let i = 0; i < 2000; i++) countdown(300);
+  },
 };
 
 function work(mode) {
