@@ -11,7 +11,7 @@
 struct dictionary_entry {
     uint64_t key;
     uint64_t asked_ns; /* when it was asked for, or 0 if no answer is awaited */
-    uint64_t retry_ns; /* after a failure, only samples from then on ask again */
+    uint64_t retry_ns; /* after two failures, only samples from then on ask again */
     uint32_t first_place;
     uint32_t place_count : 24; /* 0 until it has been read */
     uint32_t failures : 8;

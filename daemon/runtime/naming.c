@@ -148,8 +148,10 @@ static void empty_if_full(struct instance *instance) {
         dictionary_release(&instance->dictionary);
 }
 
+/* The first failure may have been in the midst of a collection, so its samples get a second try. */
 static bool is_lacking(const struct dictionary_entry *entry, uint64_t time_ns) {
-    return !entry || (!entry->place_count && !entry->asked_ns && entry->retry_ns <= time_ns);
+    return !entry || (!entry->place_count && !entry->asked_ns &&
+                      (entry->retry_ns <= time_ns || entry->failures == 1));
 }
 
 /* The job for a sample's frames, with room for them, or NULL. Sets `made` if it is a new one. */
