@@ -11,6 +11,8 @@
 
 /* Of stored blocks. Less is read before a thread would have paid for itself. */
 #define LANE_MIN_BYTES (96 * KIB)
+/* All of a stack summary is read, but of a block only the samples, which are under half of it. */
+#define STACK_SUMMARY_COST_PERCENT 250
 
 /* A block, and its parent at the moment that the visit began. */
 struct visited {
@@ -193,7 +195,9 @@ static uint64_t block_cost(const struct visit *visit, const struct visited *item
         return 0;
     if (block->summary)
         *summarised_ns = MAX(*summarised_ns, block->end_ns);
-    return below_summary ? 0 : block->size;
+    if (below_summary)
+        return 0;
+    return block->has_stacks ? block->size * STACK_SUMMARY_COST_PERCENT / 100 : block->size;
 }
 
 static void share_out(const struct visit *visit, uint64_t total_bytes, struct lane *lanes,
