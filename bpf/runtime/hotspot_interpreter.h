@@ -97,7 +97,7 @@ __noinline int hotspot_step_leaving(__u32 context) {
 
 __noinline int hotspot_step_interpreted(__u32 context) {
     HOTSPOT_ENTER(context, UNWIND_STUCK);
-    __u64 fp = registers->fp, method, caller_sp;
+    __u64 fp = registers->fp, method, bytecode, caller_sp;
     bool is_top = hotspot_is_top(registers);
 
     if (fp - registers->sp > HOTSPOT_FRAME_BYTES_MAX) {
@@ -107,8 +107,14 @@ __noinline int hotspot_step_interpreted(__u32 context) {
     method = is_top && fp - registers->sp < HOTSPOT_METHOD_SLOT
                  ? registers->values[HOTSPOT_METHOD]
                  : hotspot_stack(walk, fp - HOTSPOT_METHOD_SLOT);
-    hotspot_read_method(context, method, is_top ? registers->values[HOTSPOT_BYTECODE] : 0,
-                        hotspot_stack(walk, fp - 8 * layout->bytecode_slot));
+    bytecode = hotspot_stack(walk, fp - 8 * layout->bytecode_slot);
+    if (!is_top && hotspot_is_archived(layout, method) && hotspot_is_archived(layout, bytecode)) {
+        java->frame.object = HOTSPOT_ARCHIVED | method;
+        java->frame.position = bytecode - layout->archive_start;
+    } else {
+        hotspot_read_method(context, method, is_top ? registers->values[HOTSPOT_BYTECODE] : 0,
+                            bytecode);
+    }
     runtime_push(context, &java->frame);
     caller_sp = hotspot_stack(walk, fp - HOTSPOT_CALLER_SP_SLOT);
     if (!java->frame.object || caller_sp - fp > HOTSPOT_FRAME_BYTES_MAX)

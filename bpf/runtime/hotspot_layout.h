@@ -17,6 +17,11 @@
 #define HOTSPOT_COMPILED (1ULL << 56)
 /* The same, but `stamp` is hotspot_stub_stamp(). */
 #define HOTSPOT_STUB (2ULL << 56)
+/*
+ * An interpreted caller whose Method is in the archive, and so needs no stamp and no read.
+ * `position` is its bytecode's offset in the archive.
+ */
+#define HOTSPOT_ARCHIVED (3ULL << 56)
 
 /*
  * A blob is named a stretch of this size at a time, and `object` is where the stretch begins. A
@@ -42,6 +47,8 @@ struct hotspot_layout {
     __u64 interpreter_start;
     __u64 interpreter_size;
     struct hotspot_heap heaps[HOTSPOT_HEAPS];
+    __u64 archive_start; /* of the classes that come ready-made, whose memory is never reused */
+    __u64 archive_size;
     __u64 symbol_mask; /* the bits of a Symbol's first word that never change */
 
     __u16 nmethod_size; /* which an nmethod, and no other blob, gives as its header's */
@@ -72,6 +79,10 @@ struct hotspot_layout {
     __u8 pool_class;
     __u8 class_name;
 };
+
+static inline int hotspot_is_archived(const struct hotspot_layout *layout, __u64 address) {
+    return address - layout->archive_start < layout->archive_size;
+}
 
 /*
  * When classes are unloaded, others of the same shape get the very same addresses. Only the name's

@@ -7,7 +7,7 @@
  *     has mapped. If `recognise` knows one, `inspect` finds the runtime's structures in the
  * process. The result is an *instance*, which is published to BPF. (examine.c)
  *  2. With each stack, BPF captures runtime_frames: an object's address, a stamp and a position. A
- *     record with a frame that is new wakes its worker at once. (bpf/runtime/)
+ *     record with a frame that is new soon wakes its worker. (bpf/runtime/)
  *  3. The worker keeps the sample back while `describe` reads names and lines from the process, in
  *     profd-reader, and checks the stamp. The instance remembers them. (naming.c, dictionary.c)
  *  4. The frames take their places among the native ones, by their anchors (weave.c), and go into

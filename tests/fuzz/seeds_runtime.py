@@ -91,7 +91,7 @@ class HotSpot(Image):
 
     STATICS = {"VM_MAJOR", "VM_RELEASE", "THREAD_COUNT", "INTERPRETER", "CALL_STUB", "ONLY_HEAP",
                "HEAPS", "FIRST_THREAD", "THREAD_LIST", "FLAGS", "FLAG_COUNT", "OBJECTS_BASE",
-               "OBJECTS_SHIFT", "CLASSES_BASE", "CLASSES_SHIFT"}
+               "OBJECTS_SHIFT", "CLASSES_BASE", "CLASSES_SHIFT", "ARCHIVE_START", "ARCHIVE_END"}
 
     def __init__(self, *lacking: str) -> None:
         super().__init__()

@@ -3,6 +3,7 @@
 import collections
 import re
 import signal
+import zipfile
 
 import pytest
 
@@ -94,6 +95,17 @@ def test_methods_and_lines(daemon, programs, version, tier):
     top = daemon.json("report", "-p", child.pid, "-s", "kind,dso,sym,srcline")["entries"][0]
     assert (top["kind"], top["dso"], top["symbol"], top["srcline"]) == (
         "java", "Subject.java", f"{SUBJECT}.mix", f"Subject.java:{jdks.line_of('mix')}")
+
+
+def test_a_caller_from_the_archive_of_classes_has_its_line(daemon, programs):
+    child = profile(daemon, programs, "25", "-Xshare:on", "shares", check=mostly(is_whole),
+                    seconds=0.2)
+    entries = daemon.json("report", "-p", child.pid, "--children", "-s", "sym,srcline")["entries"]
+    place = next(entry["srcline"] for entry in entries if entry["symbol"] == "java.lang.Thread.run")
+    with zipfile.ZipFile(jdks.tool("25").resolve().parents[1] / "lib/src.zip") as sources:
+        lines = sources.read("java.base/java/lang/Thread.java").decode().splitlines()
+
+    assert "runWith(" in lines[int(place.removeprefix("Thread.java:")) - 1]
 
 
 CYCLE = ("calls",) + ("next", "first", "next", "second", "next", "third") * 3

@@ -18,15 +18,19 @@ static uint32_t read_stamp(const struct hotspot *vm, const struct hotspot_method
 static bool describe_interpreted(const struct hotspot *vm, const struct runtime_frame *frame,
                                  struct places *places) {
     CLEANUP(hotspot_method_release) struct hotspot_method method = {0};
-    uint32_t start = 0;
+    uint32_t start = 0, base = 0;
 
-    if (!hotspot_read_method(vm, frame->object, &method) || read_stamp(vm, &method) != frame->stamp)
+    if (!hotspot_read_method(vm, frame->object & ~HOTSPOT_TAG_MASK, &method))
+        return false;
+    if ((frame->object & HOTSPOT_TAG_MASK) == HOTSPOT_ARCHIVED)
+        base = method.const_method + vm->layout->const_size - vm->layout->archive_start;
+    else if (read_stamp(vm, &method) != frame->stamp)
         return false;
     places_set_function(places, method.name.bytes, method.path.bytes, method.first_line);
-    places_add(places, 0, method.first_line);
+    places_add(places, base, method.first_line);
     VECTOR_FOREACH (line, &method.lines) {
         if (line->start > start)
-            places_add(places, line->start, hotspot_line_at(&method, line->start));
+            places_add(places, base + line->start, hotspot_line_at(&method, line->start));
         start = line->start;
     }
     return true;
@@ -46,6 +50,7 @@ static bool describe(const struct runtime_facts *facts, struct memory *memory,
 
     switch (frame->object & HOTSPOT_TAG_MASK) {
     case HOTSPOT_INTERPRETED:
+    case HOTSPOT_ARCHIVED:
         return describe_interpreted(&vm, frame, places);
     case HOTSPOT_COMPILED:
         return hotspot_describe_compiled(&vm, frame, start, end, places);

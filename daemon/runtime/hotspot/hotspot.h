@@ -67,6 +67,8 @@
     X(SIZEOF_POINT, true, "PcDesc")                                                                \
     X(POINT_OFFSET, true, "PcDesc::_pc_offset")                                                    \
     X(POINT_SCOPE, true, "PcDesc::_scope_decode_offset")                                           \
+    X(ARCHIVE_START, false, "MetaspaceObj::_shared_metaspace_base")                                \
+    X(ARCHIVE_END, false, "MetaspaceObj::_shared_metaspace_top")                                   \
     X(METHOD_CONST, true, "Method::_constMethod")                                                  \
     X(SIZEOF_CONST, true, "ConstMethod")                                                           \
     X(CONST_POOL, true, "ConstMethod::_constants")                                                 \

@@ -101,6 +101,11 @@ int hotspot_inspect(const struct exports *exports, struct memory *memory,
         return error_set(error, -ENOTSUP,
                          "its structures are larger than those of a product build");
     layout->bytecode_slot = notes->release == 8 ? 7 : 8;
+    if (notes->items[ARCHIVE_START] && notes->items[ARCHIVE_END]) {
+        layout->archive_start = memory_u64(memory, notes->items[ARCHIVE_START]);
+        layout->archive_size =
+            memory_u64(memory, notes->items[ARCHIVE_END]) - layout->archive_start;
+    }
     result = find_code_cache(&vm, layout, error);
     if (result < 0)
         return result;
