@@ -17,17 +17,17 @@ enum frame_kind {
 
 struct frame_kind_info {
     const char *name;      /* in replies */
-    char mark;             /* before a symbol in a report, as in "[k] schedule" */
     const char *suffix;    /* after a symbol in folded stacks */
     const char *otlp_type; /* OpenTelemetry's profile.frame.type, or "" */
+    char mark;             /* before a symbol in a report, as in "[k] schedule" */
     bool is_language;      /* a runtime has named it, and its file is a source file */
 };
 
 static const struct frame_kind_info frame_kinds[FRAME_KIND_COUNT] = {
-    [FRAME_KIND_NATIVE] = {"native", '.', "", "native", .is_language = false},
-    [FRAME_KIND_KERNEL] = {"kernel", 'k', "_[k]", "kernel", .is_language = false},
-    [FRAME_KIND_JIT] = {"jit", '.', "", "", .is_language = false},
-    [FRAME_KIND_PYTHON] = {"python", 'p', "_[p]", "cpython", .is_language = true},
-    [FRAME_KIND_JAVA] = {"java", 'j', "_[j]", "jvm", .is_language = true},
-    [FRAME_KIND_JAVASCRIPT] = {"javascript", 'j', "_[j]", "v8js", .is_language = true},
+    [FRAME_KIND_NATIVE] = {"native", "", "native", '.', false},
+    [FRAME_KIND_KERNEL] = {"kernel", "_[k]", "kernel", 'k', false},
+    [FRAME_KIND_JIT] = {"jit", "", "", '.', false},
+    [FRAME_KIND_PYTHON] = {"python", "_[p]", "cpython", 'p', true},
+    [FRAME_KIND_JAVA] = {"java", "_[j]", "jvm", 'j', true},
+    [FRAME_KIND_JAVASCRIPT] = {"javascript", "_[j]", "v8js", 'j', true},
 };

@@ -6,7 +6,8 @@
  * not compare FILE_* values.
  *
  * To add a kind:
- *  1. Append a value to `enum file_kind` in daemon/table/file.h. History stores it.
+ *  1. Append a value to `enum file_kind` in daemon/table/file.h, which history stores, and give
+ *     it a row in file_frame_kind() there.
  *  2. If users should see it as a new sort of code, add a row to common/protocol/frame_kind.h.
  *  3. Write its operations in a folder of its own, and list that in meson.build. They get the
  *     identity and the path that the table of samples holds, maybe long after the process has gone,
@@ -16,7 +17,6 @@
  */
 
 #include "common/error.h"
-#include "common/protocol/frame_kind.h"
 #include "daemon/formats/code.h"
 #include "daemon/table/file.h"
 
@@ -30,7 +30,6 @@ enum unnamed_frame {
 };
 
 struct file_kind_info {
-    enum frame_kind frame_kind;
     enum unnamed_frame unnamed;
     /* Its names are too many to load, so `open` must be told every offset that is wanted. */
     bool names_on_demand;

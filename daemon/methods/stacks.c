@@ -18,7 +18,7 @@ static void describe_files(struct json_writer *reply, const struct stacks *stack
         json_put_text(reply, "dso", used->dso);
         json_put_text(reply, "path", table_string(table, file->path));
         json_put_text(reply, "build_id", buffer_text(&build_id));
-        json_put_text(reply, "kind", frame_kinds[file_kind_of(&file->identity)->frame_kind].name);
+        json_put_text(reply, "kind", frame_kinds[file_frame_kind(&file->identity)].name);
         json_put_bool(reply, "kernel", file_is_kernel(&file->identity));
         json_end_object(reply);
     }

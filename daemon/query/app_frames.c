@@ -1,6 +1,5 @@
 #include "daemon/query/app_frames.h"
 
-#include "daemon/binary/file_kinds.h"
 #include "daemon/query/name_match.h"
 #include "daemon/table/merge.h"
 
@@ -42,8 +41,8 @@ static bool is_folded(const struct table *table, const struct table_frame *frame
 
     if (!(frame->flags & FRAME_INLINED))
         return frame->flags & FRAME_RUNTIME;
-    return code_is_standard(file_kind_of(&file->identity)->frame_kind,
-                            table_string(table, file->function), table_string(table, file->path));
+    return code_is_standard(file_frame_kind(&file->identity), table_string(table, file->function),
+                            table_string(table, file->path));
 }
 
 static bool use_folded_stack(const struct table *from, const struct table_row *row,

@@ -91,7 +91,7 @@ static uint32_t look_up(struct names *names, const struct table_frame *frame) {
         .dso_id = file->dso_id,
         .file = frame->file,
         .start = frame->offset,
-        .kind = file_kind_of(identity)->frame_kind,
+        .kind = file_frame_kind(identity),
         .kernel = file_is_kernel(identity),
     };
     struct symbol found;

@@ -6,6 +6,7 @@
  * each kind can do, and how to add one.
  */
 
+#include "common/protocol/frame_kind.h"
 #include "common/text.h"
 
 #define FILE_HASH_SIZE 20
@@ -52,10 +53,24 @@ static inline void file_append_build(struct buffer *out, const struct file_ident
     text_append_hex(out, identity->build_id_size ? identity->build_id : identity->hash, size);
 }
 
+static inline enum frame_kind file_frame_kind(const struct file_identity *identity) {
+    static const enum frame_kind kinds[FILE_KIND_COUNT] = {
+        [FILE_JIT] = FRAME_KIND_JIT,
+        [FILE_KERNEL] = FRAME_KIND_KERNEL,
+        [FILE_MODULE] = FRAME_KIND_KERNEL,
+        [FILE_BPF] = FRAME_KIND_KERNEL,
+        [FILE_PYTHON] = FRAME_KIND_PYTHON,
+        [FILE_JAVA] = FRAME_KIND_JAVA,
+        [FILE_JAVASCRIPT] = FRAME_KIND_JAVASCRIPT,
+    };
+
+    return identity->kind < FILE_KIND_COUNT ? kinds[identity->kind] : FRAME_KIND_NATIVE;
+}
+
 static inline bool file_is_function(const struct file_identity *identity) {
-    return identity->kind >= FILE_PYTHON && identity->kind <= FILE_JAVASCRIPT;
+    return frame_kinds[file_frame_kind(identity)].is_language;
 }
 
 static inline bool file_is_kernel(const struct file_identity *identity) {
-    return identity->kind >= FILE_KERNEL && identity->kind <= FILE_BPF;
+    return file_frame_kind(identity) == FRAME_KIND_KERNEL;
 }
