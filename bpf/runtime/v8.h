@@ -22,6 +22,7 @@
 
 #define V8_PUSH_FRAME 0xe5894855 /* push rbp; mov rbp, rsp */
 #define V8_POP_FRAME 0x5de58b48  /* mov rsp, rbp; pop rbp */
+#define V8_PUSH_BYTE 0x6a        /* the byte follows */
 #define V8_EPILOGUE_BYTES 16
 
 static __always_inline void v8_begin(struct v8_walk *v8) {
@@ -89,23 +90,46 @@ __noinline int v8_probe_leaf(__u32 context) {
     return 0;
 }
 
+static __always_inline bool v8_marks_webassembly(__u64 marker) {
+    return marker >= 2 * V8_FIRST_WEBASSEMBLY_FRAME && marker <= 2 * V8_LAST_WEBASSEMBLY_FRAME;
+}
+
+static __always_inline bool v8_begins_webassembly(__u64 code) {
+    return (__u32)code == V8_PUSH_FRAME && (__u8)(code >> 32) == V8_PUSH_BYTE &&
+           v8_marks_webassembly((__u8)(code >> 40));
+}
+
+/* Whether the leaf is about to push a type of WebAssembly's, or has just left one behind. */
+__noinline int v8_borders_webassembly(__u64 ip, __u64 sp) {
+    __u64 before = runtime_read(ip - 4);
+
+    if ((__u32)before == V8_POP_FRAME)
+        return v8_marks_webassembly(runtime_read(sp - 8 - V8_FRAME_CONTEXT));
+    if ((__u32)(before >> 8) == V8_POP_FRAME)
+        return v8_marks_webassembly(runtime_read(sp - V8_FRAME_CONTEXT));
+    return v8_begins_webassembly(before) || v8_begins_webassembly(runtime_read(ip - 1)) ||
+           v8_begins_webassembly(runtime_read(ip));
+}
+
 /* Fills in `frame` for code that V8 has generated. Returns 0 if it is not that after all. */
 __noinline int v8_read_generated(__u32 context, struct runtime_frame *frame) {
     V8_ENTER(context);
     struct walk *walk = array_at(&walks, context);
-    __u64 address, marker, function;
+    __u64 address, function;
 
     if (!walk || !frame)
         return 0;
-    marker = v8_slot(walk, V8_FRAME_CONTEXT);
-    if (marker >= 2 * V8_FIRST_WEBASSEMBLY_FRAME && marker <= 2 * V8_LAST_WEBASSEMBLY_FRAME) {
+    if (v8_marks_webassembly(v8_slot(walk, V8_FRAME_CONTEXT))) {
         v8_trust_frame_pointer(&walk->registers);
         frame->object = V8_WEBASSEMBLY;
         return 1;
     }
     address = unwind_instruction(&walk->registers);
-    if (!v8_find_code(context, address))
-        return 0;
+    if (!v8_find_code(context, address)) {
+        frame->object = V8_WEBASSEMBLY;
+        return !(walk->registers.flags & UNWIND_RETURNED) &&
+               v8_borders_webassembly(walk->registers.ip, walk->registers.sp);
+    }
     if (walk->registers.flags & UNWIND_RETURNED)
         function = v8_frame_function(walk);
     else
