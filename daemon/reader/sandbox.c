@@ -104,7 +104,7 @@ static int filter_calls(void) {
                                   SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
     if (result == 0)
         result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(madvise), !READER_IS_SANITIZED,
-                                  SCMP_A2(SCMP_CMP_EQ, MADV_DONTNEED));
+                                  SCMP_A2(SCMP_CMP_EQ, MADV_DONTNEED, 0));
     if (result == 0)
         result = seccomp_load(filter); /* which also sets no_new_privs */
     seccomp_release(filter);

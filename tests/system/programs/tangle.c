@@ -46,7 +46,7 @@ static void on_signal(int number) {
 int main(int argc, char **argv) {
     pthread_mutexattr_t attributes;
     pthread_t threads[2];
-    int ready[2];
+    int ready[2] = {-1, -1};
     char byte;
 
     mode = argv[1];
