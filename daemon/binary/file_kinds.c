@@ -14,7 +14,8 @@ const struct file_kind_info file_kinds[FILE_KIND_COUNT] = {
                   .lines = elf_lines,
                   .code = elf_code},
     [FILE_VDSO] = {.open = elf_open, .lines = elf_lines, .code = elf_code},
-    [FILE_UNREAD] = {.open = elf_open_unread},
+    /* It may yet turn out to be an ELF file. */
+    [FILE_UNREAD] = {.has_variables = true, .open = elf_open_unread},
     [FILE_JIT] = {.unnamed = UNNAMED_UNKNOWN,
                   .names_on_demand = true,
                   .open = jit_open,

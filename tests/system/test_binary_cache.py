@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -213,6 +214,22 @@ def test_files_that_are_read_late_cost_no_stack_and_no_name(programs, needs_bpf,
                            for filters in (("-p", large.pid), ("--dsos", "app")))
     assert stacks["samples"] > 400 and stacks["truncated"] <= 0.1 * stacks["samples"]
     assert removed["samples"] > 100 and removed["unresolved"] <= 0.2 * removed["samples"]
+
+
+@pytest.mark.unsanitized
+def test_a_lock_in_a_file_that_is_read_late_has_its_name(programs, needs_bpf, open_path):
+    def locks():
+        return {entry["lock"] for entry in daemon.json("lock", "-lY", "futex")["entries"]}
+
+    with Daemon(with_reader(open_path, SLOW_READER)) as daemon:
+        (open_path / "held").touch()
+        child = daemon.scope.start(programs.compile("delays.c"), "deadlock")
+        child.wait_for_output("stuck")
+        time.sleep(0.2)
+        child.stop()
+        wait_for(locks, "profd to give up waiting for the file")
+        (open_path / "held").unlink()
+        wait_for(lambda: {"first_lock", "second_lock"} <= locks(), "the names")
 
 
 @pytest.mark.threaded

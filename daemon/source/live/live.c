@@ -14,6 +14,8 @@
 
 #define CPU_DIRECTORY "/sys/devices/system/cpu/"
 #define UPKEEP_NS (4 * NS_PER_SECOND)
+#define CURRENT_PATIENCE_NS (5 * NS_PER_SECOND)
+#define RETRY_US 10000
 
 /* A ring holds some tenths of a second of samples that carry their stacks. */
 #define RING_BYTES_MAX (8 * MIB)
@@ -349,7 +351,7 @@ void live_look_at_memory(struct live *live, uint64_t deadline_ns) {
 int live_current_waits(struct live *live, const struct waits_asker *asker,
                        void (*sink)(struct table *table, void *userdata), void *userdata) {
     struct shard_config config = live->collection.shard;
-    uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC);
+    uint64_t now_ns = clock_now_ns(CLOCK_MONOTONIC), deadline_ns;
     CLEANUP(shard_freep) struct shard *shard = NULL;
     int result;
 
@@ -360,6 +362,13 @@ int live_current_waits(struct live *live, const struct waits_asker *asker,
         return result;
     shard_advance(shard, now_ns - 1);
     result = waits_add_current(live->collection.waits, shard, &config, asker, now_ns);
+    /* The files of a process that was already stuck at the start may still be loading. */
+    deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + CURRENT_PATIENCE_NS;
+    while (shard_oldest_pending_ns(shard) != UINT64_MAX &&
+           clock_now_ns(CLOCK_MONOTONIC) < deadline_ns) {
+        usleep(RETRY_US);
+        shard_advance(shard, now_ns - 1);
+    }
     shard_flush(shard, now_ns, true);
     return result;
 }

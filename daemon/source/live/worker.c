@@ -43,6 +43,7 @@ struct worker {
     uint64_t last_record_ns;
     uint64_t flushed_for_ns;
     uint64_t drained_ns;
+    uint64_t drain_round_ns; /* when the latest drain was first served */
     int epoll_fd;
     int wake_fd;
     pthread_t thread;
@@ -133,9 +134,13 @@ static void fit_ring(struct worker *worker, uint64_t now_ns, bool last) {
  */
 static void serve_drain(struct worker *worker, uint64_t drain_ns, uint64_t now_ns) {
     struct shard *shard = worker->intake.shard;
-    bool complete = shard_oldest_pending_ns(shard) > drain_ns;
+    bool is_new = drain_ns > worker->flushed_for_ns, complete;
 
-    if (complete || drain_ns > worker->flushed_for_ns)
+    /* The waits in progress were counted in this round, and so are later than `drain_ns`. */
+    if (is_new)
+        worker->drain_round_ns = now_ns;
+    complete = shard_oldest_pending_ns(shard) > worker->drain_round_ns;
+    if (complete || is_new)
         shard_flush(shard, now_ns, false);
     worker->flushed_for_ns = drain_ns;
     if (complete)
