@@ -12,7 +12,7 @@
 enum cache_kind {
     CACHE_FACTS,
     CACHE_SYMBOLS,
-    CACHE_ALIAS, /* the identity that a file turned out to have */
+    CACHE_ALIAS, /* the identity or digest that a file turned out to have */
     CACHE_JIT,   /* the lines of a perf map */
     CACHE_JIT_CODE,
     CACHE_ROWS,

@@ -17,12 +17,14 @@
 
 #define CHUNK_SIZE (64 * KIB)
 #define MEMORY_COPY_MAX (32 * MIB)
+#define SETTLED_S 2
 
 struct source {
     struct binaries *binaries;
     int fd;
     uint64_t size;
     struct digest stamp;
+    bool is_settled; /* any further change will show in the stamp, however coarse its times are */
     _Atomic uint64_t *progress_ns;
 };
 
@@ -96,16 +98,31 @@ static int use_in_place(const struct source *source, struct file_copy *copy) {
     return copy->fd < 0 ? -errno : 0;
 }
 
-static bool recall(const struct source *source, struct file_copy *copy) {
+/* A recording's daemon lasts for one command, so it keeps its memos in the cache. */
+static bool find_digest(const struct source *source, struct digest *digest) {
     struct binaries *binaries = source->binaries;
+    CLEANUP(blob_release) struct blob kept = {0};
     struct memo memo;
 
-    if (!memos_find(&binaries->memos, digest_key(source->stamp), &memo) ||
-        !digest_equal(memo.stamp, source->stamp))
+    if (memos_find(&binaries->memos, digest_key(source->stamp), &memo) &&
+        digest_equal(memo.stamp, source->stamp))
+        *digest = memo.dso;
+    else if (binaries->recording &&
+             cache_map(binaries->cache, source->stamp, CACHE_ALIAS, &kept) >= 0 &&
+             kept.size == sizeof(*digest))
+        memcpy(digest, kept.bytes, kept.size);
+    else
         return false;
-    copy->digest = memo.dso;
+    return true;
+}
+
+static bool recall(const struct source *source, struct file_copy *copy) {
+    struct binaries *binaries = source->binaries;
+
+    if (!find_digest(source, &copy->digest))
+        return false;
     copy->fd = binaries->recording ? fcntl(source->fd, F_DUPFD_CLOEXEC, 3)
-                                   : cache_open(binaries->cache, memo.dso, CACHE_CODE);
+                                   : cache_open(binaries->cache, copy->digest, CACHE_CODE);
     return copy->fd >= 0;
 }
 
@@ -131,6 +148,8 @@ static int make_copy(const struct source *source, struct file_copy *copy, struct
                                                .seen_ns = monotonic_ns(),
                                                .dso = copy->digest,
                                                .stamp = source->stamp});
+    if (binaries->recording && source->is_settled)
+        cache_put(binaries->cache, source->stamp, CACHE_ALIAS, &copy->digest, sizeof(copy->digest));
     return 0;
 }
 
@@ -144,6 +163,7 @@ int file_copy_make(struct binaries *binaries, int fd, _Atomic uint64_t *progress
         return error_set(error, -errno, "cannot read it: %m");
     source.size = status.st_size;
     source.stamp = file_stamp(&status);
+    source.is_settled = status.st_ctime + SETTLED_S < time(NULL);
 
     /* Processes that start together map the same file, and the others can recall the first's copy.
      */

@@ -32,10 +32,18 @@ int rows_write(const struct rows *rows, struct buffer *out) {
         FLAT_ROWS, WORD, out);
 }
 
-const struct unwind_rule *rows_find(const struct rows *rows, uint64_t offset) {
+const struct unwind_rule *rows_find_again(const struct rows *rows, uint64_t offset,
+                                          uint32_t *hint) {
     static const struct unwind_rule gap;
-    size_t below = COUNT_AT_MOST(rows->items, rows->count, offset, offset);
-    size_t position = below ? rows->items[below - 1].rule : 0;
+    size_t below = *hint, position;
 
+    if (!below || below >= rows->count || rows->items[below - 1].offset > offset ||
+        rows->items[below].offset <= offset)
+        *hint = below = COUNT_AT_MOST(rows->items, rows->count, offset, offset);
+    position = below ? rows->items[below - 1].rule : 0;
     return position < rows->rule_count ? &rows->rules[position] : &gap;
+}
+
+const struct unwind_rule *rows_find(const struct rows *rows, uint64_t offset) {
+    return rows_find_again(rows, offset, &(uint32_t){0});
 }

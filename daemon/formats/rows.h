@@ -18,3 +18,5 @@ int rows_open(struct rows *rows, const void *bytes, size_t size);
 int rows_write(const struct rows *rows, struct buffer *out);
 /* The rule in force at a file offset, which is a gap where there is none. */
 const struct unwind_rule *rows_find(const struct rows *rows, uint64_t offset);
+/* The same, and quicker if `hint`, which may hold anything, is left from a search for `offset`. */
+const struct unwind_rule *rows_find_again(const struct rows *rows, uint64_t offset, uint32_t *hint);

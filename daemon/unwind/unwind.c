@@ -62,7 +62,8 @@ static bool walk(struct unwind_registers *registers, const struct memory *memory
             stack->pending = code.binary;
             return false;
         }
-        rule = *rows_find(binary_rows(code.binary), code.offset);
+        rule = *rows_find_again(binary_rows(code.binary), code.offset,
+                                &stack->row_hints[code.offset % ARRAY_SIZE(stack->row_hints)]);
         if (rule.kind == UNWIND_GAP)
             rule.kind = unwind_default_kind(code.binary);
         outcome = unwind_step(registers, &rule, memory);

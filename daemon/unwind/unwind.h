@@ -42,6 +42,7 @@ struct unwind_stack {
     bool truncated;
     /* The walk stopped at this binary, which is still loading: it may get further later. */
     struct binary *pending;
+    uint32_t row_hints[4093]; /* by offset; they last from walk to walk */
 };
 
 /*

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -229,6 +230,27 @@ def test_a_rebuilt_program(perf, programs, program):
     result = programs.run_profctl("-i", recording, "report", env=perf.env)
     assert not re.search(r"\[\.\] (leaf|impostor|recurse|direct)\b", result.stdout)
     assert "build-id" in result.stdout
+
+
+def test_a_program_is_hashed_again_only_if_it_changes(perf, programs):
+    def symbols():
+        return {entry["symbol"] for entry in perf.profctl(recording, "report")["entries"]}
+
+    def hashes():
+        return set(perf.directory.glob(".cache/profd/*.alias"))
+
+    old, new = (programs.compile("recorded.c", "-O1", "-Wl,--build-id=none", f"-Dleaf={name}")
+                for name in ("older", "newer"))
+    path = Path(shutil.copy(old, perf.directory / "changing"))
+    recording = perf.record("changed", CPU_CLOCK, path, 30)
+    before, status = hashes(), path.stat()
+    time.sleep(max(status.st_ctime + 3.1 - time.time(), 0))
+    assert "older" in symbols() and hashes() > before
+    assert "older" in symbols()
+    path.write_bytes(new.read_bytes())
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size
+    assert "newer" in symbols()
 
 
 def waits_in_script(text):

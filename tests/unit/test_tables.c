@@ -135,6 +135,10 @@ static void test_rule_holds_until_the_next_row(void **state) {
     assert_int_equal(rows_find(&rows, 0x1f)->offset, 24);
     assert_int_equal(rows_find(&rows, 0x20)->kind, UNWIND_GAP);
     assert_int_equal(rows_find(&rows, UINT64_C(0x100000010))->kind, UNWIND_GAP);
+    for (uint64_t offset = 0; offset <= 0x40; offset++)
+        for (uint32_t hint = 0; hint <= ARRAY_SIZE(items) + 1; hint++)
+            assert_ptr_equal(rows_find_again(&rows, offset, &(uint32_t){hint}),
+                             rows_find(&rows, offset));
 }
 
 static void test_names_cannot_break_a_listing(void **state) {

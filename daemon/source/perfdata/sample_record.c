@@ -8,8 +8,7 @@
 #define BRANCH_ENTRY_SIZE (3 * WORD)
 
 static void skip_words(struct cursor *cursor, uint64_t present) {
-    for (; present; present &= present - 1)
-        cursor_u64(cursor);
+    cursor_array(cursor, __builtin_popcountll(present), WORD);
 }
 
 static struct cursor split_array(struct cursor *cursor, uint64_t count, size_t item_size) {
