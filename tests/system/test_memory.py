@@ -308,3 +308,14 @@ def test_explain_reports_steady_growth_and_no_other(daemon, steady, holder):
                               env={"PATH": str(daemon.programs.directory)}).stdout
     assert re.search(r"MiB +pages +\[\.\] first", evidence)
     assert not daemon.json("explain", uid=BOB)["findings"]
+
+
+@pytest.mark.unsanitized
+def test_explain_does_not_blame_growth_on_the_start_before_it(daemon, start, pages):
+    def blamed():
+        findings = daemon.json("explain", "-p", child.pid)["findings"]
+        return [each["symbol"] for each in findings if each["kind"] == "memory"]
+
+    child = start(pages, "warmed")
+    time.sleep(3)
+    assert wait_for(blamed, "steady growth", interval=0.5) == ["first"]

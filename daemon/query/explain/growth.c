@@ -16,6 +16,10 @@
 #define MOST_FALL_SHARE 0.25
 /* Each costs two selections with all their stacks. */
 #define MOST_EXAMINED 8
+/* Sampled pages may add up to this much of the growth. */
+#define MOST_GAIN_SHARE 1.3
+#define LOOK_LAG_NS (20 * NS_PER_SECOND)
+#define LOOK_TRIES 8
 
 static double bytes_of(const struct size_point *point) {
     return (double)(point->bytes[SIZE_ANONYMOUS] + point->bytes[SIZE_SWAP]);
@@ -120,15 +124,41 @@ static int add_sites(struct site_sums *sums, struct query *query, struct filter 
     return r;
 }
 
+/* Sums what each site has gained from `since_ns` on, or all that it holds if that is 0. */
+static int find_gains(struct site_sums *sums, struct growth *growth, struct query *query,
+                      uint64_t since_ns) {
+    struct filter filter = {.event = event_kinds[EVENT_MEMORY].name, .pids = {&growth->pid, 1}};
+    int r;
+
+    VECTOR_FOREACH (bytes, &sums->bytes)
+        *bytes = 0;
+    r = add_sites(sums, query, filter, growth_last_span(growth), 1);
+    if (r < 0 || !since_ns)
+        return r;
+    return add_sites(sums, query, filter, (struct table_span){since_ns, since_ns + 1}, -1);
+}
+
+static bool gains_exceed(const struct site_sums *sums, const struct growth *growth) {
+    int64_t total = 0;
+
+    VECTOR_FOREACH (bytes, &sums->bytes)
+        total += *bytes;
+    return (double)total > MOST_GAIN_SHARE * (double)(growth->to_bytes - growth->from_bytes);
+}
+
+/*
+ * Pages are looked at less often than sizes. So the look in force when the growth began may lack
+ * what the process had taken just before, as it does at its start. A later one is then used.
+ */
 static int blame_site(struct growth *growth, struct query *query) {
     CLEANUP(site_sums_release) struct site_sums sums = {0};
-    struct filter filter = {.event = event_kinds[EVENT_MEMORY].name, .pids = {&growth->pid, 1}};
+    uint64_t since_ns = growth->is_steady ? growth->at_ns : 0;
+    int r = find_gains(&sums, growth, query, since_ns);
     size_t best = 0;
-    int r = add_sites(&sums, query, filter, growth_last_span(growth), 1);
 
-    if (r == 0 && growth->is_steady)
-        r = add_sites(&sums, query, filter, (struct table_span){growth->at_ns, growth->at_ns + 1},
-                      -1);
+    while (r == 0 && since_ns && since_ns < growth->at_ns + LOOK_LAG_NS &&
+           gains_exceed(&sums, growth))
+        r = find_gains(&sums, growth, query, since_ns += LOOK_LAG_NS / LOOK_TRIES);
     for (size_t id = 1; id < sums.bytes.count; id++)
         best = sums.bytes.items[id] > sums.bytes.items[best] ? id : best;
     if (r < 0 || !best || sums.bytes.items[best] <= 0)

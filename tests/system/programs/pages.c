@@ -177,6 +177,11 @@ static void steady(void) {
     }
 }
 
+static void warmed(void) {
+    second(map_small(NULL, 2 * SIZE), 2 * SIZE);
+    steady();
+}
+
 static void greedy(void) {
     for (first_step();; second(map_small(NULL, MIB), MIB))
         continue;
@@ -190,7 +195,7 @@ int main(int argc, char **argv) {
         {"churn", churn},         {"huge", huge},     {"reused", reused},   {"released", released},
         {"moved", moved},         {"forked", forked}, {"swapped", swapped}, {"filled", filled},
         {"sparse", sparse},       {"steady", steady}, {"greedy", greedy},   {"ending", ending},
-        {"scattered", scattered},
+        {"scattered", scattered}, {"warmed", warmed},
     };
 
     /* The first pages of a young process are not sampled. */
