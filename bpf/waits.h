@@ -221,7 +221,8 @@ struct lock_release {
     __u64 until_ns;
     __u64 stack_id;
     __u32 scale;
-    __u32 by_waiter; /* the releasing thread has itself waited for this lock */
+    __u32 by_waiter : 1; /* the releasing thread has itself waited for this lock */
+    __u32 wait_us : 31;  /* of the thread that it woke, by which `scale` was drawn */
 };
 
 #define LOCK_STATES 4096

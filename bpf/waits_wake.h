@@ -108,6 +108,14 @@ __noinline int release_find(__u32 key, __u64 moment_ns) {
     return -1;
 }
 
+/*
+ * A release that ended a short wait stands for many such. Charged with a far longer one, it would
+ * make one wait look like seconds.
+ */
+static __always_inline bool release_suits(const struct lock_release *release, __u64 wait_ns) {
+    return release->scale == 1 || wait_ns <= release->wait_us * 1000ULL * LONG_HOLD_PART;
+}
+
 static __always_inline void lock_judge(struct lock_state *state, bool acts_as_lock) {
     __s32 score = state->score + (acts_as_lock ? SCORE_FOR_LOCK : -1);
 
@@ -154,14 +162,16 @@ __noinline int release_lock(struct waiter *waiter) {
             : -1;
     if (IS_BELOW(position, LOCK_RELEASES)) {
         charged = &state->releases[position];
-        wake->holder = (struct wait_party){charged->stack_id, charged->scale};
+        if (release_suits(charged, held_ns))
+            wake->holder = (struct wait_party){charged->stack_id, charged->scale};
         lock_judge(state, charged->by_waiter && !waker_wakes_all(task));
     } else {
         lock_judge(state, by_waiter && !waker_wakes_all(task));
     }
     if ((now_ns - state->released_ns) * LONG_HOLD_PART >= held_ns)
-        state->releases[state->next_release++ % LOCK_RELEASES] = (struct lock_release){
-            state->released_ns, now_ns, wake->waker.stack_id, wake->waker.scale, by_waiter};
+        state->releases[state->next_release++ % LOCK_RELEASES] =
+            (struct lock_release){state->released_ns, now_ns,    wake->waker.stack_id,
+                                  wake->waker.scale,  by_waiter, held_ns / 1000};
     state->released_ns = now_ns;
     state->owner_tid = waiter->inner_tid;
     if (site->flags & WAIT_FUTEX)
