@@ -35,20 +35,20 @@ static __always_inline bool walk_step_quickly(struct walk *walk) {
     struct unwind_registers *registers = &walk->registers;
     const struct unwind_rule *rule = &walk->finder.rule;
     __u64 cfa = unwind_register(registers, rule->base) + rule->offset;
-    __u64 at = (cfa - 8) % WINDOW_BYTES / 8, slots = rule->words[1] >> 8, ip = 0;
+    __u64 slots = rule->words[1] >> 8, ip = 0;
 
     if (rule->kind != UNWIND_PLAIN || rule->flags & UNWIND_SLOTS_FROM_FP ||
         unwind_calls_link(registers) || registers->flags & UNWIND_NARROW || cfa <= registers->sp ||
         !unwind_read(&walk->window, cfa - 8, 8, &ip) || ip <= UNWIND_LOST_VALUE)
         return false;
     if (slots) {
-        if (at < 7 || slots & 0xf8f8f8f8f8f8f8)
+        if (cfa - walk->window.address < 64 || slots & 0xf8f8f8f8f8f8f8)
             return false;
         for (int i = 0; i < UNWIND_SLOTS; i++) {
             __u64 slot = rule->slots[i], saved = mask_if_at_most(1, slot);
             __u64 *value = &registers->values[REGISTER_FP + i];
 
-            *value ^= (*value ^ walk->window.words[(at + 1 - slot) % (WINDOW_BYTES / 8)]) & saved;
+            *value ^= (*value ^ window_word(&walk->window, cfa - 8 * slot)) & saved;
         }
     }
     unwind_return(registers, ip, cfa, UNWIND_RETURNED);
@@ -102,7 +102,7 @@ static __always_inline void walk_reset(struct walk *walk) {
     machine_read(user_registers(bpf_get_current_task_btf()), &walk->registers);
     walk->trace.frames[0] = walk->registers.ip;
     walk->trace.depth = 1;
-    walk->window.address = WINDOW_NONE;
+    walk->window.size = 0;
     walk->end = WALK_HANDED_OVER;
     walk->finder.process.generation = 0;
     walk->runtime = RUNTIME_NONE;

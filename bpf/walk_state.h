@@ -11,8 +11,9 @@
 #define CAPTURE_CONTEXTS 3
 
 /* A read of user memory costs far more than its bytes, and a frame needs several words. */
-#define WINDOW_BYTES 512ULL
-#define WINDOW_NONE 8 /* no window begins there */
+#define WINDOW_BYTES 2048ULL
+/* What a frame has saved lies below the word that is asked for first. */
+#define WINDOW_LEAD_BYTES 128
 
 #define CACHE_LINE_BYTES 64
 #define PAGE_BYTES 4096
@@ -23,8 +24,10 @@ enum walk_end {
     WALK_TRUNCATED,
 };
 
+/* The last words that were read, all from one page. */
 struct window {
-    __u64 address; /* WINDOW_NONE, or where the words were read from */
+    __u64 address;
+    __u64 size; /* in bytes; 0 if there are none */
     __u64 words[WINDOW_BYTES / 8];
 };
 
@@ -32,9 +35,9 @@ struct walk {
     struct unwind_registers registers; /* of the last frame */
     struct rule_finder finder;
     __u32 end;
-    __u32 runtime; /* the process's enum runtime_kind */
-    struct window window;
+    __u32 runtime;             /* the process's enum runtime_kind */
     struct unwind_trace trace; /* with stack pointers only if the process has a runtime */
+    struct window window;
 };
 
 PER_CPU_ARRAY(walks, struct walk, CAPTURE_CONTEXTS);
@@ -46,19 +49,29 @@ static __always_inline void touch_lines(const void *start, __u32 size, __u32 ste
         (void)((const volatile __u8 *)start)[at];
 }
 
+static __always_inline __u64 window_word(const struct window *window, __u64 address) {
+    return window->words[(address - window->address) % WINDOW_BYTES / 8];
+}
+
 /* Returns 0 on failure. */
 __noinline int window_read(struct window *window, __u64 address, __u64 size, __u64 *value) {
-    __u64 start = address & -WINDOW_BYTES;
-
     if (!window || !value || address & (size - 1))
         return 0;
-    if (start != window->address) {
-        window->address = WINDOW_NONE;
-        if (bpf_probe_read_user(window->words, WINDOW_BYTES, (const void *)start))
+    if (address - window->address >= window->size) {
+        __u64 at = address % PAGE_BYTES & -CACHE_LINE_BYTES, length;
+
+        at = (at - WINDOW_LEAD_BYTES) & mask_if_at_most(WINDOW_LEAD_BYTES, at);
+        length = PAGE_BYTES - at;
+        OPAQUE(length);
+        if (length > WINDOW_BYTES)
+            length = WINDOW_BYTES;
+        window->address = (address & -PAGE_BYTES) + at;
+        window->size = 0;
+        if (bpf_probe_read_user(window->words, length, (const void *)window->address))
             return 0;
-        window->address = start;
+        window->size = length;
     }
-    *value = window->words[address % WINDOW_BYTES / 8] >> address % 8 * 8 & ~0ULL >> (8 - size) * 8;
+    *value = window_word(window, address) >> address % 8 * 8 & ~0ULL >> (8 - size) * 8;
     return 1;
 }
 
@@ -66,9 +79,9 @@ UNWIND_INLINE bool unwind_read(const void *memory, __u64 address, __u64 size, __
     struct window *window = (struct window *)memory;
 
     /* Where returns are mitigated, a call costs more than all the rest of a read. */
-    if (size != 8 || (address & ~(WINDOW_BYTES - 8)) != window->address)
+    if (size != 8 || ((address - window->address) | address << 61) >= window->size)
         return window_read(window, address, size, value);
-    *value = window->words[address % WINDOW_BYTES / 8];
+    *value = window_word(window, address);
     return true;
 }
 
