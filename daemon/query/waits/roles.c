@@ -80,7 +80,8 @@ static const char *const plumbing[] = {
     "epoll_*wait", "accept", "accept4", "connect", "flock", "fcntl*", "*nanosleep", "usleep",
     "sleep", "wait4", "waitpid", "pthread_*", "sem_post*", "std::sys::*futex*", "runtime.futex*",
     "parking_lot_core::*", "absl::*synchronization_internal::*", "AbslInternalPerThreadSem*",
-    "WaitEventSetWait*", "WaitLatch*", "SetLatch", "pg_usleep", "os_event[:_]*", NULL,
+    "WaitEventSetWait*", "WaitLatch*", "SetLatch", "pg_usleep", "os_event[:_]*",
+    "uv_cond_*", "uv_mutex_*", "uv_rwlock_*", "uv_sem_*", "g_cond_*", "*PlatformMonitor::*", NULL,
 };
 
 static const char *const allocators[] = {
