@@ -137,7 +137,8 @@ static __always_inline void account_lock_wait(void *ctx, struct wait_cpu *cpu,
     struct wait_totals *totals = totals_here();
     struct wait_lock_payload *payload;
     __u64 class = wait->lock_flags;
-    __u32 scale = 1;
+    __u32 scale;
+    bool calm;
 
     OPAQUE(class);
     if (class > WAIT_CLASS_OTHER_LOCK)
@@ -149,13 +150,12 @@ static __always_inline void account_lock_wait(void *ctx, struct wait_cpu *cpu,
     totals->classes[class].count++;
     totals->classes[class].wait_ns += wait_ns;
     load_add(&cpu->loads[class], now_ns, wait_ns);
-    if (!budget_charge(&cpu->lock_budget, now_ns, LOCKS_PER_SECOND, LOCKS_PER_BURST) ||
-        cpu->records.thinning || !ring_has_room())
-        scale = load_draw(&cpu->loads[class], wait_ns,
-                          records_thin(&cpu->records, records_for(&cpu->loads[class])));
+    calm = budget_charge(&cpu->lock_budget, now_ns, LOCKS_PER_SECOND, LOCKS_PER_BURST) &&
+           ring_has_room();
+    scale = records_draw(&cpu->records, &cpu->loads[class], now_ns, wait_ns, calm,
+                         records_for(&cpu->loads[class]));
     if (!scale)
         return;
-    records_charge(&cpu->records, now_ns);
 
     payload = capture_payload(LOCK_CONTEXT);
     if (!payload)

@@ -142,3 +142,18 @@ static __always_inline __u32 load_draw(struct wait_load *load, __u64 wait_ns, __
     /* Rounded up or down at random, so that it is right on average. */
     return hits ? hits * (((1ULL << 32) + bpf_get_prandom_u32() % chance) / chance) : 0;
 }
+
+/*
+ * For a wait that has been added to its load: how many waits its record stands for, or 0 if it gets
+ * none. `is_calm` says that its own kind is within its budget.
+ */
+static __always_inline __u32 records_draw(struct record_budget *budget, struct wait_load *load,
+                                          __u64 now_ns, __u64 wait_ns, bool is_calm,
+                                          __u64 records) {
+    __u32 scale =
+        is_calm && !budget->thinning ? 1 : load_draw(load, wait_ns, records_thin(budget, records));
+
+    if (scale)
+        records_charge(budget, now_ns);
+    return scale;
+}

@@ -33,16 +33,12 @@ static __always_inline __u32 draw_for_spread(const struct sleep_site *site, __u6
                                              __u64 now_ns) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
     struct wait_load *load;
-    __u32 scale;
 
     if (!cpu || !(site->flags & WAIT_FUTEX))
         return 0;
     load = site->reason == REASON_LOCK ? &cpu->spread_loads[1] : &cpu->spread_loads[0];
     load_add(load, now_ns, length_ns);
-    scale = load_draw(load, length_ns, records_thin(&cpu->records, SPREAD_DRAWS_PER_LOAD));
-    if (scale)
-        records_charge(&cpu->records, now_ns);
-    return scale;
+    return records_draw(&cpu->records, load, now_ns, length_ns, false, SPREAD_DRAWS_PER_LOAD);
 }
 
 __noinline int end_sleep(struct waiter *waiter, __u64 now_ns, __u64 throttled_ns) {

@@ -40,7 +40,6 @@ static __always_inline __u32 draw_wake(struct wait_cpu *cpu, const struct sleep 
                                        __u64 wait_ns) {
     __u64 now_ns = sleep->woken_ns;
     struct wait_load *load;
-    __u32 scale = 1;
     bool calm;
 
     if (sleep->lock_key && kind == REASON_IDLE)
@@ -53,13 +52,8 @@ static __always_inline __u32 draw_wake(struct wait_cpu *cpu, const struct sleep 
                                            LOCK_WAKES_PER_BURST)
                            : budget_charge(&cpu->wake_budgets[1], now_ns, OTHER_WAKES_PER_SECOND,
                                            OTHER_WAKES_PER_BURST);
-    if (!calm || cpu->records.thinning)
-        scale = load_draw(load, wait_ns,
-                          records_thin(&cpu->records, sleep->lock_key ? LOCK_WAKES_PER_LOAD
-                                                                      : OTHER_WAKES_PER_LOAD));
-    if (scale)
-        records_charge(&cpu->records, now_ns);
-    return scale;
+    return records_draw(&cpu->records, load, now_ns, wait_ns, calm,
+                        sleep->lock_key ? LOCK_WAKES_PER_LOAD : OTHER_WAKES_PER_LOAD);
 }
 
 /*
