@@ -30,6 +30,7 @@ unit_tests = [
   'tables',
   'timespan',
   'unwind_step',
+  'versions',
   'waits',
   'weave',
 ]

@@ -1,6 +1,9 @@
 /*
  * Each page of addresses lists the pieces of functions in it, oldest first. A piece stays until
  * newer ones have covered all of it for longer than a sample can be late.
+ *
+ * A runtime may move on through its addresses for ever. An address that no piece holds has version
+ * 0, so an old page with only that version is *retired*: one bit then says that it has been used.
  */
 
 #include "daemon/binary/jit/versions.h"
@@ -18,6 +21,9 @@
 #define FUNCTION_SIZE_MAX (16 * MIB)
 #define LATE_NS (15 * NS_PER_SECOND)
 #define VERSION_MAX INT16_MAX
+/* A process with fewer pages retires none. */
+#define RETIRING_PAGES_MIN 2048
+#define PAGES_PER_WORD (8 * sizeof(uintptr_t))
 
 struct piece {
     uint64_t from_ns;
@@ -74,6 +80,50 @@ static int add_piece(struct versions *versions, uint64_t page, struct piece piec
     return 0;
 }
 
+static void free_page(struct versions *versions, piece_vector *pieces) {
+    *versions->room += PAGE_COST + pieces->count;
+    vector_release(pieces);
+    free(pieces);
+}
+
+struct retirement {
+    struct versions *versions;
+    uint64_t now_ns;
+};
+
+static bool retire_page(uint64_t page, void *value, void *userdata) {
+    const struct retirement *retirement = userdata;
+    struct versions *versions = retirement->versions;
+    uintptr_t bits = (uintptr_t)map_get(&versions->retired, page / PAGES_PER_WORD);
+    piece_vector *pieces = value;
+
+    VECTOR_FOREACH (piece, pieces)
+        if (piece->version || piece->from_ns + LATE_NS >= retirement->now_ns)
+            return false;
+    if (map_put(&versions->retired, page / PAGES_PER_WORD,
+                (void *)(bits | (uintptr_t)1 << page % PAGES_PER_WORD)) < 0)
+        return false;
+    *versions->room -= !bits;
+    free_page(versions, pieces);
+    return true;
+}
+
+static void retire_pages(struct versions *versions, uint64_t now_ns) {
+    if (versions->pages.count < MAX(RETIRING_PAGES_MIN, 2 * versions->pages_after_retiring))
+        return;
+    map_remove_if(&versions->pages, retire_page, &(struct retirement){versions, now_ns});
+    versions->pages_after_retiring = versions->pages.count;
+}
+
+/* A retired page comes back as one piece. */
+static const piece_vector *recall_page(struct versions *versions, uint64_t page) {
+    uintptr_t bits = (uintptr_t)map_get(&versions->retired, page / PAGES_PER_WORD);
+
+    if (bits >> page % PAGES_PER_WORD & 1 && !map_get(&versions->pages, page))
+        add_piece(versions, page, (struct piece){.last = PAGE_BYTES - 1});
+    return map_get(&versions->pages, page);
+}
+
 int versions_add(struct versions *versions, struct generated_function *function) {
     uint64_t first = (function->start & ~VERSION_MASK) >> PAGE_SHIFT;
     uint64_t last = ((function->start & ~VERSION_MASK) + function->size - 1) >> PAGE_SHIFT;
@@ -84,8 +134,9 @@ int versions_add(struct versions *versions, struct generated_function *function)
     if (function->size > FUNCTION_SIZE_MAX)
         return 0;
     LOCK_SCOPE(&versions->lock);
+    retire_pages(versions, function->from_ns);
     for (uint64_t page = first; page <= last; page++) {
-        const piece_vector *pieces = map_get(&versions->pages, page);
+        const piece_vector *pieces = recall_page(versions, page);
         const struct piece new = piece_in(function, page), *latest = NULL;
 
         for (size_t i = 0; pieces && i < pieces->count; i++)
@@ -134,10 +185,10 @@ uint64_t versions_stamp(const struct versions *versions, uint64_t time_ns) {
 
 void versions_clear(struct versions *versions) {
     LOCK_SCOPE(&versions->lock);
-    MAP_FOREACH (entry, &versions->pages) {
-        *versions->room += PAGE_COST + ((piece_vector *)entry->value)->count;
-        vector_release(entry->value);
-        free(entry->value);
-    }
+    MAP_FOREACH (entry, &versions->pages)
+        free_page(versions, entry->value);
     map_release(&versions->pages);
+    *versions->room += versions->retired.count;
+    map_release(&versions->retired);
+    versions->pages_after_retiring = 0;
 }

@@ -21,6 +21,8 @@ struct versions {
     _Atomic uint64_t latest_overwrite_ns;
     pthread_mutex_t lock;
     struct map pages;
+    struct map retired; /* a bit for each page, in words */
+    size_t pages_after_retiring;
 };
 
 struct generated_function {
