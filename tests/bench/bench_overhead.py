@@ -137,7 +137,7 @@ def py_spy_per_sample():
 
 def python_frames(programs):
     spy = py_spy_per_sample()
-    for version in pythons.DEBIAN, "3.14":
+    for version in pythons.VERSIONS:
         cost, _ = show_beside_native(
             programs, f"30 Python frames, {version}",
             command(pythons.interpreter(version), *workloads.DEEP_PYTHON[1:]), "2")
