@@ -78,7 +78,10 @@ __noinline int window_read(struct window *window, __u64 address, __u64 size, __u
 UNWIND_INLINE bool unwind_read(const void *memory, __u64 address, __u64 size, __u64 *value) {
     struct window *window = (struct window *)memory;
 
-    /* Where returns are mitigated, a call costs more than all the rest of a read. */
+    /*
+     * Where returns are mitigated, a call costs more than all the rest of a read. The shift puts an
+     * unaligned address out of range, without another branch for the verifier.
+     */
     if (size != 8 || ((address - window->address) | address << 61) >= window->size)
         return window_read(window, address, size, value);
     *value = window_word(window, address);
