@@ -187,8 +187,10 @@ def test_the_cpus_clocks_do_not_tick_in_step(programs):
             def our_phases():
                 phases = [int(ns) % period_ns for timer, ns in timers().items()
                           if timer not in others]
-                return len(phases) == cpus and sorted(phases)
+                return len(phases) >= cpus and sorted(phases)
             phases = wait_for(our_phases, "a timer on each CPU")
+        if len(phases) > cpus:  # another profiler has started meanwhile
+            return 0
         gaps = [(b - a) % period_ns for a, b in zip(phases, phases[1:] + phases[:1])]
         return 1 - max(gaps) / period_ns
 
