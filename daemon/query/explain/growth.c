@@ -14,7 +14,7 @@
 #define STAGES 5
 #define LEAST_STAGE_SHARE 0.08
 #define MOST_FALL_SHARE 0.25
-/* Each costs two selections with all their stacks. */
+/* Each costs two selections with all their stacks, and two more for each later look tried. */
 #define MOST_EXAMINED 8
 /* Sampled pages may add up to this much of the growth. */
 #define MOST_GAIN_SHARE 1.3
