@@ -10,6 +10,7 @@
 #define _GNU_SOURCE
 #endif
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/i2c-dev.h>
@@ -226,7 +227,7 @@ int main(int argc, char **argv) {
     }
     puts("ready");
     fflush(stdout);
-    sigtimedwait(&signals, NULL, &limit);
+    TEMP_FAILURE_RETRY(sigtimedwait(&signals, NULL, &limit));
     stopping = 1;
     for (unsigned i = 0; i < threads; i++) {
         pthread_join(workers[i].thread, NULL);
