@@ -169,6 +169,7 @@ struct sleep {
     __u8 key_is_place : 1;
     __u8 throttled : 1;
     __u8 on_runtime_lock : 1;
+    __u8 on_gil : 1;
     __u8 adopted : 1; /* it began before tracing did, at the waiter's `since_ns` */
 };
 
@@ -186,6 +187,7 @@ struct waiter {
     /* Its recent sleeps on one lock that timed out, for which no holder has been charged yet. */
     struct {
         __u64 until_ns;
+        __u64 stack_id; /* of the latest */
         __u32 lock_key;
         __u32 wait_us;
     } timed_out;
@@ -198,8 +200,8 @@ struct waiter {
 
 /*
  * Whether the current sleep goes on with those that have timed out. A thread that comes back later
- * has given up, and meets another holder. But none gives up on a runtime's own lock: it asks for
- * that, and may get it before it is asleep again, so that no wake is seen.
+ * has given up, and meets another holder. But none gives up on a runtime's own lock, however
+ * long it has to wait for a CPU.
  */
 static inline int waiter_retries(const struct waiter *waiter) {
     return waiter->timed_out.wait_us && waiter->timed_out.lock_key == waiter->sleep.lock_key &&
@@ -233,8 +235,9 @@ struct lock_state {
     __u32 key;
     __u32
         owner_tid; /* fresher than a waiter's, since the lock may change hands while that sleeps */
-    __s32 score;   /* above 0, it behaves as a lock */
-    __u32 next_release;
+    __u32 asker_tid; /* see waits_gil.h */
+    __s16 score;     /* above 0, it behaves as a lock */
+    __u16 next_release;
     __u64 released_ns;
     struct lock_release releases[LOCK_RELEASES]; /* the latest that ended a long hold */
 };

@@ -246,6 +246,7 @@ __noinline int begin_futex_wait(struct waiter *waiter) {
         key = key_of(mix(runtime_lock, task->tgid));
         sleep->evidence = EVIDENCE_LOCK_WORD;
         sleep->on_runtime_lock = true;
+        sleep->on_gil = runtime_last_kind(SLEEP_CONTEXT) == RUNTIME_PYTHON;
     }
     waiter_note_lock(waiter, key);
     if (alone && sleep->evidence == EVIDENCE_NONE) {

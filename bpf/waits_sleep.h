@@ -2,7 +2,7 @@
 
 /* Times each sleep from the scheduler's switch away from a thread to the switch back. */
 
-#include "bpf/waits_sites.h"
+#include "bpf/waits_gil.h"
 
 #define SPREAD_DRAWS_PER_LOAD 64
 
@@ -240,6 +240,8 @@ int BPF_PROG(profd_switch, bool preempted, struct task_struct *previous, struct 
         need = begin_sleep(waiter, state, now_ns);
         if (waiter && need != NEED_NOTHING)
             send_sleep_stack(ctx, waiter, need, now_ns);
+        if (waiter && waiter->sleep.on_gil)
+            gil_charge_holder(waiter);
     }
 
     waiter = next->pid ? waiter_find(next) : NULL;

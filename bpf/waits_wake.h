@@ -14,12 +14,6 @@
 
 #define WAKE_CONTEXT 2
 
-#define LOCK_WAKES_PER_SECOND 125
-#define LOCK_WAKES_PER_BURST 500
-#define LOCK_WAKES_PER_LOAD 24
-#define OTHER_WAKES_PER_SECOND 50
-#define OTHER_WAKES_PER_BURST 200
-#define OTHER_WAKES_PER_LOAD 8
 /* A release is remembered if the hold that it ends was at least this part of the woken one's wait.
  */
 #define LONG_HOLD_PART 8
@@ -33,27 +27,6 @@ static __always_inline bool waker_is_task(struct wait_cpu *cpu, struct task_stru
 
 static __always_inline bool waker_wakes_all(struct task_struct *task) {
     return call_of(task) == CALL_FUTEX && (__u32)machine_argument3(user_registers(task)) > 1;
-}
-
-/* For how many wakes this one stands, or 0 if it gets no record. */
-static __always_inline __u32 draw_wake(struct wait_cpu *cpu, const struct sleep *sleep, __u64 kind,
-                                       __u64 wait_ns) {
-    __u64 now_ns = sleep->woken_ns;
-    struct wait_load *load;
-    bool calm;
-
-    if (sleep->lock_key && kind == REASON_IDLE)
-        kind = REASON_COUNT;
-    if (!IS_BELOW(kind, WAKE_LOADS))
-        return 0;
-    load = &cpu->wake_loads[kind];
-    load_add(load, now_ns, wait_ns);
-    calm = sleep->lock_key ? budget_charge(&cpu->wake_budgets[0], now_ns, LOCK_WAKES_PER_SECOND,
-                                           LOCK_WAKES_PER_BURST)
-                           : budget_charge(&cpu->wake_budgets[1], now_ns, OTHER_WAKES_PER_SECOND,
-                                           OTHER_WAKES_PER_BURST);
-    return records_draw(&cpu->records, load, now_ns, wait_ns, calm,
-                        sleep->lock_key ? LOCK_WAKES_PER_LOAD : OTHER_WAKES_PER_LOAD);
 }
 
 /*
@@ -73,8 +46,8 @@ __noinline int begin_wake(struct waiter *waiter) {
     wake->wait_ns = waiter->sleep.woken_ns - waiter->sleep.start_ns;
     wake->timed_out_us = waiter_retries(waiter) ? waiter->timed_out.wait_us : 0;
     wake->holder.scale = wake->waker.stack_id = 0;
-    wake->waker.scale =
-        draw_wake(cpu, &waiter->sleep, site->reason, wake->wait_ns + wake->timed_out_us * 1000ULL);
+    wake->waker.scale = draw_wake(cpu, &waiter->sleep, site->reason, waiter->sleep.woken_ns,
+                                  wake->wait_ns + wake->timed_out_us * 1000ULL);
     if (!wake->waker.scale && !waiter->sleep.lock_key)
         return -1;
     if (!wake->waker.scale || !waker_is_task(cpu, task))
@@ -117,7 +90,7 @@ static __always_inline void lock_judge(struct lock_state *state, bool acts_as_lo
 }
 
 /* Notes that the current task lets go of the waiter's lock, and finds the holder to charge. */
-__noinline int release_lock(struct waiter *waiter) {
+__noinline int release_lock(struct waiter *waiter, __u32 tid) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct waiter *waker = waiter_find(task);
     struct sleep_site *site = waiter_current_site(waiter);
@@ -140,8 +113,13 @@ __noinline int release_lock(struct waiter *waiter) {
         if (!wake->timed_out_us)
             waiter->since_ns = waiter->sleep.start_ns;
         waiter->timed_out.until_ns = now_ns;
+        waiter->timed_out.stack_id = site->stack_id;
         waiter->timed_out.lock_key = waiter->sleep.lock_key;
         waiter->timed_out.wait_us = held_ns / 1000 < -1U ? held_ns / 1000 : -1U;
+        if (waiter->sleep.on_gil) {
+            state->asker_tid = tid;
+            site->flags |= WAIT_HAS_WAKE;
+        }
         return 0;
     }
     if (wake->timed_out_us)
@@ -175,7 +153,7 @@ __noinline int release_lock(struct waiter *waiter) {
     return 0;
 }
 
-__noinline int end_wake(struct waiter *waiter, bool stack_was_lost) {
+__noinline int end_wake(struct waiter *waiter, __u32 tid, bool stack_was_lost) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
     struct sleep_site *site = waiter_current_site(waiter);
     struct wait_wake_payload *wake;
@@ -186,7 +164,7 @@ __noinline int end_wake(struct waiter *waiter, bool stack_was_lost) {
     if (stack_was_lost)
         wake->waker.scale = 0;
     if (waiter->sleep.lock_key)
-        release_lock(waiter);
+        release_lock(waiter, tid);
     if (!wake->waker.scale && !wake->holder.scale)
         return 0;
     site->flags |= WAIT_HAS_WAKE;
@@ -211,7 +189,7 @@ int BPF_PROG(profd_waking, struct task_struct *task) {
     frames = begin_wake(waiter);
     if (frames < 0)
         return 0;
-    end_wake(waiter,
+    end_wake(waiter, task->pid,
              frames && capture_send_at(ctx, WAKE_CONTEXT, waiter->sleep.woken_ns, RECORD_WAIT_STACK,
                                        sizeof(struct wait_stack_payload), frames, 0));
     return 0;

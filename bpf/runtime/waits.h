@@ -48,3 +48,10 @@ static __always_inline __u64 runtime_find_lock(__u32 context, __u32 *owner_tid) 
     *owner_tid = python_gil_owner(context);
     return runtime->stack.lock;
 }
+
+/* Whose lock runtime_find_lock() has found. */
+static __always_inline int runtime_last_kind(__u32 context) {
+    const struct runtime_walk *runtime = array_at(&runtime_walks, context);
+
+    return runtime ? runtime->stack.kind : RUNTIME_NONE;
+}

@@ -169,7 +169,7 @@ def test_waits_for_the_gil_are_a_lock_with_a_holder(daemon, shop, version):
 
     assert (gil["lock"], gil["caller"]) == ("GIL", "contend") and gil["wait_total"] > 0.2e9
     assert (held["caller"], held["holder_symbol"]) == ("contend", "Cart.total")
-    assert held["wait_total"] > 0.5 * blocked["lock"] and blocked["sleep"] > 0
+    assert held["wait_total"] > 0.75 * blocked["lock"] and blocked["sleep"] > 0
 
 
 def test_a_stack_past_the_limit_keeps_its_leaf_and_is_counted(daemon, shop):
