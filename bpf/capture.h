@@ -239,7 +239,7 @@ static __always_inline void capture_warm_up(__u32 context, struct task_struct *t
     touch_lines(runtimes->processes[task->tgid % (__u32)RUNTIME_BUCKETS], 1, 1);
     touch_lines(capture, sizeof(capture->record) + CACHE_LINE_BYTES, CACHE_LINE_BYTES);
     touch_lines(walk, __builtin_offsetof(struct walk, trace.frames[16]), CACHE_LINE_BYTES);
-    touch_lines(&walk->window, WINDOW_BYTES / 2, CACHE_LINE_BYTES);
+    touch_lines(&walk->window, 2 * WINDOW_BYTES_MIN, CACHE_LINE_BYTES);
     touch_lines(cache, sizeof(*cache), PAGE_BYTES);
     touch_lines(last_wakeup_ns, 1, 1);
     __u64 facts = task->real_cred->uid.val + task->cgroups->dfl_cgrp->kn->id + task_image_id(task) +

@@ -84,13 +84,14 @@ static __always_inline __u32 timer_interrupts(struct sampler_cpu *cpu, struct pe
 /*
  * The most times that the timer can have fired unseen since the last sample: once in each interrupt
  * that was not the scheduler's. The two may share one, which the kernel's own count makes up for.
+ * Without a gap, this only takes note of the counts.
  */
 static __always_inline __u32 unseen_firings(struct sampler_cpu *cpu, struct sampler_slot *slot,
-                                            struct perf_event *event) {
+                                            struct perf_event *event, bool has_gap) {
     __u32 interrupts = timer_interrupts(cpu, event) - slot->timer_interrupts;
     __u32 scheduler_ticks = BPF_CORE_READ(event, hw.interrupts_seq) - slot->scheduler_ticks;
     __u32 firings = interrupts > scheduler_ticks ? interrupts - scheduler_ticks : 1;
-    __u32 counted = scheduler_ticks ? BPF_CORE_READ(event, hw.interrupts) : 0;
+    __u32 counted = has_gap && scheduler_ticks ? BPF_CORE_READ(event, hw.interrupts) : 0;
 
     slot->timer_interrupts += interrupts;
     slot->scheduler_ticks += scheduler_ticks;
@@ -120,6 +121,7 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
     void *volatile address = ctx;
     __u32 stamp, firings;
     struct perf_event *event;
+    bool has_gap;
 
     event = BPF_CORE_READ((struct bpf_perf_event_data_kern *)address, event);
     expiry_ns = BPF_CORE_READ(event, hw.hrtimer._softexpires);
@@ -129,10 +131,11 @@ static __always_inline __u64 skipped_ticks(struct bpf_perf_event_data *ctx, stru
     }
     /* A CPU that has kept its task has not been idle, which saves a read. */
     stamp = slot->turn == turn ? slot->idle_stamp : idle_stamp(cpu);
+    has_gap = slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp;
     firings = bpf_core_field_exists(struct hrtimer_cpu_base, nr_events)
-                  ? unseen_firings(cpu, slot, event)
+                  ? unseen_firings(cpu, slot, event, has_gap)
                   : -1U;
-    if (slot->mark && expiry_ns > slot->mark && stamp == slot->idle_stamp)
+    if (has_gap)
         count = ticks_in_gap(event, expiry_ns - slot->mark, firings);
     slot->idle_stamp = stamp;
     slot->mark = expiry_ns;

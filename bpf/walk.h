@@ -103,6 +103,7 @@ static __always_inline void walk_reset(struct walk *walk) {
     walk->trace.frames[0] = walk->registers.ip;
     walk->trace.depth = 1;
     walk->window.size = 0;
+    walk->window.next_size = WINDOW_BYTES_MIN;
     walk->end = WALK_HANDED_OVER;
     walk->finder.process.generation = 0;
     walk->runtime = RUNTIME_NONE;
@@ -132,6 +133,7 @@ __noinline int walk_user_stack(__u32 context, __u32 pid, __u64 image_id, __u64 n
     struct published_bucket *bucket = array_at(&unwind_buckets, pid % PUBLISHED_BUCKETS);
     struct walk *walk = array_at(&walks, context);
     volatile struct published_process *found = NULL;
+    __u64 first_sp;
     __u32 serial;
 
     if (!walk || !bucket)
@@ -153,7 +155,10 @@ __noinline int walk_user_stack(__u32 context, __u32 pid, __u64 image_id, __u64 n
     walk->finder.process.serial = serial;
     finder_begin(&walk->finder, now_ns);
     walk->end = WALK_TRUNCATED;
+    first_sp = walk->registers.sp;
+    walk->window.next_size += walk->last_span;
     bpf_loop(UNWIND_STEPS_MAX, walk_advance, &context, 0);
+    walk->last_span = (walk->registers.sp - first_sp) & ~7U;
     machine_barrier();
     if (found->serial != serial)
         walk_reset(walk);

@@ -11,7 +11,8 @@
 #define CAPTURE_CONTEXTS 3
 
 /* A read of user memory costs far more than its bytes, and a frame needs several words. */
-#define WINDOW_BYTES 2048ULL
+#define WINDOW_BYTES 4096ULL
+#define WINDOW_BYTES_MIN 384
 /* What a frame has saved lies below the word that is asked for first. */
 #define WINDOW_LEAD_BYTES 128
 
@@ -27,7 +28,8 @@ enum walk_end {
 /* The last words that were read, all from one page. */
 struct window {
     __u64 address;
-    __u64 size; /* in bytes; 0 if there are none */
+    __u64 size;      /* in bytes; 0 if there are none */
+    __u64 next_size; /* the most that the next read takes: a shallow stack needs few bytes */
     __u64 words[WINDOW_BYTES / 8];
 };
 
@@ -36,6 +38,7 @@ struct walk {
     struct rule_finder finder;
     __u32 end;
     __u32 runtime;             /* the process's enum runtime_kind */
+    __u32 last_span;           /* how many bytes of stack the last walk went through */
     struct unwind_trace trace; /* with stack pointers only if the process has a runtime */
     struct window window;
 };
@@ -62,9 +65,12 @@ __noinline int window_read(struct window *window, __u64 address, __u64 size, __u
 
         at = (at - WINDOW_LEAD_BYTES) & mask_if_at_most(WINDOW_LEAD_BYTES, at);
         length = PAGE_BYTES - at;
+        if (length > window->next_size)
+            length = window->next_size;
         OPAQUE(length);
         if (length > WINDOW_BYTES)
-            length = WINDOW_BYTES;
+            return 0;
+        window->next_size = WINDOW_BYTES;
         window->address = (address & -PAGE_BYTES) + at;
         window->size = 0;
         if (bpf_probe_read_user(window->words, length, (const void *)window->address))
