@@ -108,7 +108,8 @@ def test_lines_have_their_shares(daemon, shop, python):
         == pytest.approx(0.75, abs=0.12)
 
 
-def test_a_code_object_at_a_reused_address_never_has_the_earlier_name(daemon, shop, python):
+@pytest.mark.parametrize("part", ["reuse", "rename"])
+def test_a_code_object_at_a_reused_address_never_has_the_earlier_name(daemon, shop, python, part):
     named = {("call_even", "made_0"), ("call_odd", "made_1")}
     unread = {("call_even", "[unknown]"), ("call_odd", "[unknown]")}
 
@@ -123,7 +124,7 @@ def test_a_code_object_at_a_reused_address_never_has_the_earlier_name(daemon, sh
                    if python.samefile(runtime["path"])) \
             >= samples.only(lambda stack: call_of(stack) in unread).stacks.total()
 
-    judge_runs(daemon, python, shop, "reuse", 0.4, check=check, only=call_of)
+    judge_runs(daemon, python, shop, part, 0.4, check=check, only=call_of)
 
 
 def test_a_module_is_named_after_its_code_has_been_freed(daemon, shop, python):

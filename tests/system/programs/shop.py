@@ -106,6 +106,21 @@ def reuse(seconds: float) -> None:
             caller(space.pop(name))
 
 
+def rename(seconds: float) -> None:
+    """As reuse(), but the names are not interned."""
+    def template() -> None:
+        for _ in range(250):
+            pass
+        count()
+
+    fields = [field for field in ("co_name", "co_qualname") if hasattr(template.__code__, field)]
+    for number, _ in enumerate(until(seconds)):
+        for parity, caller in enumerate((call_even, call_odd)):
+            names = dict.fromkeys(fields, f"made_{number:06}_{parity}")
+            hash(names["co_name"])
+            caller(type(template)(template.__code__.replace(**names), {"count": count}))
+
+
 def run_modules(seconds: float) -> None:
     """Each module's own code is freed after a moment, and its function stays."""
     spaces = []
