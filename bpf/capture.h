@@ -93,7 +93,7 @@ static __always_inline long capture_submit_short(void *ring, struct capture *cap
         frames[i] = walk->trace.frames[i];
     }
     return bpf_ringbuf_output(ring, capture, size,
-                              ring_wakeup_flags(ring, size, capture->record.header.time_ns, false));
+                              ring_wakeup_flags(ring, &capture->record.header, size, false));
 }
 
 /* Writes the context's record, whose depths are set, and its walk. */
@@ -157,8 +157,8 @@ __noinline int capture_submit(__u32 context) {
     }
     if (copied && capture->record.header.kind == RECORD_SAMPLE && !capture->record.generation)
         ring_hurry_for(capture->record.image_id);
-    bpf_ringbuf_submit_dynptr(
-        &output, ring_wakeup_flags(ring, size, capture->record.header.time_ns, urgent));
+    bpf_ringbuf_submit_dynptr(&output,
+                              ring_wakeup_flags(ring, &capture->record.header, size, urgent));
     return 0;
 }
 

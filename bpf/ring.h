@@ -13,6 +13,7 @@
 
 #define URGENT_WAKEUP_INTERVAL_NS 4000000
 #define WAKEUP_INTERVAL_NS 500000
+#define SLOW_FILLING_NS 100000000
 
 static __always_inline void *ring_here(void) {
     return array_at(&rings, bpf_get_smp_processor_id());
@@ -27,23 +28,33 @@ static __always_inline void ring_hurry_for(__u64 image_id) {
 }
 
 /* Asking the ring costs as much as writing to it, so that is done only if it might be filling. */
-static __always_inline bool ring_is_filling(void *ring, struct wakeup *last, __u64 size) {
+static __always_inline bool ring_is_filling(void *ring, struct wakeup *last, __u64 size,
+                                            __u64 eighths) {
     last->bytes += size + BPF_RINGBUF_HDR_SZ;
-    if (last->bytes <= RING_BYTES_MIN / 8)
+    if (last->bytes <= RING_BYTES_MIN / 8 * eighths)
         return false;
     last->bytes = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
-    return last->bytes > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8;
+    return last->bytes > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8 * eighths;
 }
 
-/* The flags to submit a record with. An urgent one needs the worker while its process is alive. */
-static __always_inline __u64 ring_wakeup_flags(void *ring, __u64 size, __u64 now_ns, bool urgent) {
-    __u64 interval_ns = urgent ? URGENT_WAKEUP_INTERVAL_NS : RING_QUIET_NS;
+/*
+ * The flags to submit a record with. An urgent one needs the worker while its process is alive.
+ * Samples come at a steady rate, so if they fill the ring slowly they may take more of it.
+ */
+static __always_inline __u64 ring_wakeup_flags(void *ring, const struct record_header *header,
+                                               __u64 size, bool urgent) {
+    __u64 interval_ns = urgent ? URGENT_WAKEUP_INTERVAL_NS : RING_QUIET_NS, quiet_ns;
     struct wakeup *last = array_at(&last_wakeups, 0);
 
-    if (!last || now_ns - last->time_ns <
-                     (ring_is_filling(ring, last, size) ? WAKEUP_INTERVAL_NS : interval_ns))
+    if (!last)
         return BPF_RB_NO_WAKEUP;
-    last->time_ns = now_ns;
+    quiet_ns = header->time_ns - last->time_ns;
+    if (ring_is_filling(ring, last, size,
+                        header->kind == RECORD_SAMPLE && quiet_ns > SLOW_FILLING_NS ? 2 : 1))
+        interval_ns = WAKEUP_INTERVAL_NS;
+    if (quiet_ns < interval_ns)
+        return BPF_RB_NO_WAKEUP;
+    last->time_ns = header->time_ns;
     return BPF_RB_FORCE_WAKEUP;
 }
 
@@ -63,5 +74,5 @@ static __always_inline long ring_send_brief(struct record_header *header, enum r
     header->payload_size = payload_size;
     return bpf_ringbuf_output(
         ring, header, sizeof(*header) + payload_size,
-        ring_wakeup_flags(ring, sizeof(*header) + payload_size, header->time_ns, urgent));
+        ring_wakeup_flags(ring, header, sizeof(*header) + payload_size, urgent));
 }
