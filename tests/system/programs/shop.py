@@ -118,7 +118,7 @@ def rename(seconds: float) -> None:
         for parity, caller in enumerate((call_even, call_odd)):
             names = dict.fromkeys(fields, f"made_{number:06}_{parity}")
             hash(names["co_name"])
-            caller(type(template)(template.__code__.replace(**names), {"count": count}))
+            caller(type(template)(template.__code__.replace(**names), globals()))
 
 
 def run_modules(seconds: float) -> None:
