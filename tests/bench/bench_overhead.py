@@ -13,6 +13,7 @@ from statistics import median
 import jdks
 import memory_cost
 import nodes
+import other_build
 import pythons
 import workloads
 from harness import Daemon, Scope, wait_for
@@ -83,6 +84,14 @@ def cpu_per_native_sample(programs):
 
 def cpu_per_python_sample(programs):
     show_beside_perf(programs, "python3", workloads.PYTHON)
+
+
+def perl_in_another_build(programs):
+    other_build.compare(programs, "perl", PERL)
+
+
+def deep_c_in_another_build(programs):
+    other_build.compare(programs, "deep C", [programs.compile(Path(__file__).with_name("deep.c"))])
 
 
 def command(*words):
@@ -287,4 +296,4 @@ def run(programs):
         run_wanted(cpu_per_native_sample, cpu_per_python_sample, cpu_when_idle)
     run_wanted(python_frames, java_frames, javac_frames, javascript_frames, express_frames, memory,
                memory_per_python, first_sight_of_chromium, start_to_first_sample, ingest,
-               memory_cost.tracking_memory)
+               memory_cost.tracking_memory, perl_in_another_build, deep_c_in_another_build)

@@ -56,12 +56,12 @@ def open_directory(parent=None):
 class Programs:
     """Copies of our programs, and compiled workloads, where every user can run them."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, build=BUILD):
         self.directory = Path(directory)
         for built in ("daemon/profd", "daemon/profd-reader", "client/profctl",
                       "client/profd-exporter"):
-            if (BUILD / built).exists():
-                shutil.copy(BUILD / built, self.directory)
+            if (build / built).exists():
+                shutil.copy(build / built, self.directory)
         self.profd = self.directory / "profd"
         self.profctl = self.directory / "profctl"
         self.exporter = self.directory / "profd-exporter"
