@@ -14,7 +14,7 @@
 #define STAGES 5
 #define LEAST_STAGE_SHARE 0.08
 #define MOST_FALL_SHARE 0.25
-/* Each costs two selections with all their stacks, and two more for each later look tried. */
+/* Each costs two selections with all their stacks, and one more for each later look tried. */
 #define MOST_EXAMINED 8
 /* Sampled pages may add up to this much of the growth. */
 #define MOST_GAIN_SHARE 1.3
@@ -90,23 +90,38 @@ static bool find_growth(const struct process_sizes *process, struct growth *grow
            (growth->is_steady && ((growth->lasts && !process->fate) || length_ns >= LEAST_PAST_NS));
 }
 
+enum held {
+    HELD_BEFORE,
+    HELD_LAST
+};
+
+struct site_sum {
+    int64_t bytes[2]; /* by enum held */
+};
+
 struct site_sums {
     struct string_pool names;
-    VECTOR(int64_t) bytes; /* by name */
+    VECTOR(struct site_sum) sites; /* by name */
 };
+
+static int64_t gain_of(const struct site_sum *site) {
+    return site->bytes[HELD_LAST] - site->bytes[HELD_BEFORE];
+}
 
 static void site_sums_release(struct site_sums *sums) {
     string_pool_release(&sums->names);
-    vector_release(&sums->bytes);
+    vector_release(&sums->sites);
 }
 
-/* Adds what the process held last in a span, times `sign`. */
-static int add_sites(struct site_sums *sums, struct query *query, struct filter filter,
-                     struct table_span span, int sign) {
+/* Sets one of each site's sums to what it held last in a span. */
+static int sum_sites(struct site_sums *sums, struct query *query, struct filter filter,
+                     struct table_span span, enum held held) {
     CLEANUP(fold_release) struct fold fold = {0};
     const struct table *table;
     int r;
 
+    VECTOR_FOREACH (site, &sums->sites)
+        site->bytes[held] = 0;
     filter.since_ns = span.start_ns;
     filter.until_ns = span.end_ns;
     r = fold_open(&fold, query, &filter, (struct fold_options){.at_sites = true});
@@ -116,33 +131,19 @@ static int add_sites(struct site_sums *sums, struct query *query, struct filter 
         uint32_t symbol = names_of_frame(fold.names, table->stacks.items[row->key.stack].frame), id;
 
         r = string_pool_add(&sums->names, names_symbol(fold.names, symbol)->name, &id);
-        while (r == 0 && sums->bytes.count <= id)
-            r = vector_push(&sums->bytes, 0);
+        while (r == 0 && sums->sites.count <= id)
+            r = vector_push(&sums->sites, (struct site_sum){0});
         if (r == 0)
-            sums->bytes.items[id] += sign * (int64_t)row->weight;
+            sums->sites.items[id].bytes[held] += (int64_t)row->weight;
     }
     return r;
-}
-
-/* Sums what each site has gained from `since_ns` on, or all that it holds if that is 0. */
-static int find_gains(struct site_sums *sums, struct growth *growth, struct query *query,
-                      uint64_t since_ns) {
-    struct filter filter = {.event = event_kinds[EVENT_MEMORY].name, .pids = {&growth->pid, 1}};
-    int r;
-
-    VECTOR_FOREACH (bytes, &sums->bytes)
-        *bytes = 0;
-    r = add_sites(sums, query, filter, growth_last_span(growth), 1);
-    if (r < 0 || !since_ns)
-        return r;
-    return add_sites(sums, query, filter, (struct table_span){since_ns, since_ns + 1}, -1);
 }
 
 static bool gains_exceed(const struct site_sums *sums, const struct growth *growth) {
     int64_t total = 0;
 
-    VECTOR_FOREACH (bytes, &sums->bytes)
-        total += *bytes;
+    VECTOR_FOREACH (site, &sums->sites)
+        total += gain_of(site);
     return (double)total > MOST_GAIN_SHARE * (double)(growth->to_bytes - growth->from_bytes);
 }
 
@@ -150,20 +151,31 @@ static bool gains_exceed(const struct site_sums *sums, const struct growth *grow
  * Pages are looked at less often than sizes. So the look in force when the growth began may lack
  * what the process had taken just before, as it does at its start. A later one is then used.
  */
+static int find_gains(struct site_sums *sums, struct growth *growth, struct query *query) {
+    struct filter filter = {.event = event_kinds[EVENT_MEMORY].name, .pids = {&growth->pid, 1}};
+    int r = sum_sites(sums, query, filter, growth_last_span(growth), HELD_LAST);
+
+    for (uint64_t lag_ns = 0; r == 0 && growth->is_steady && lag_ns <= LOOK_LAG_NS;
+         lag_ns += LOOK_LAG_NS / LOOK_TRIES) {
+        uint64_t at_ns = growth->at_ns + lag_ns;
+
+        r = sum_sites(sums, query, filter, (struct table_span){at_ns, at_ns + 1}, HELD_BEFORE);
+        if (!gains_exceed(sums, growth))
+            break;
+    }
+    return r;
+}
+
 static int blame_site(struct growth *growth, struct query *query) {
     CLEANUP(site_sums_release) struct site_sums sums = {0};
-    uint64_t since_ns = growth->is_steady ? growth->at_ns : 0;
-    int r = find_gains(&sums, growth, query, since_ns);
+    int r = find_gains(&sums, growth, query);
     size_t best = 0;
 
-    while (r == 0 && since_ns && since_ns < growth->at_ns + LOOK_LAG_NS &&
-           gains_exceed(&sums, growth))
-        r = find_gains(&sums, growth, query, since_ns += LOOK_LAG_NS / LOOK_TRIES);
-    for (size_t id = 1; id < sums.bytes.count; id++)
-        best = sums.bytes.items[id] > sums.bytes.items[best] ? id : best;
-    if (r < 0 || !best || sums.bytes.items[best] <= 0)
+    for (size_t id = 1; id < sums.sites.count; id++)
+        best = gain_of(&sums.sites.items[id]) > gain_of(&sums.sites.items[best]) ? id : best;
+    if (r < 0 || !best || gain_of(&sums.sites.items[best]) <= 0)
         return r;
-    growth->symbol_bytes = sums.bytes.items[best];
+    growth->symbol_bytes = gain_of(&sums.sites.items[best]);
     growth->symbol = strdup(string_pool_get(&sums.names, best));
     return growth->symbol ? 0 : -ENOMEM;
 }
