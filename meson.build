@@ -24,7 +24,6 @@ json_c = dependency('json-c')
 libb2 = dependency('libb2')
 libbpf = dependency('libbpf', version: '>= 1.1')
 libm = cc.find_library('m')
-libpfm = cc.find_library('pfm', required: get_option('libpfm'))
 libsystemd = dependency('libsystemd')
 sqlite = dependency('sqlite3')
 threads = dependency('threads')
@@ -32,7 +31,7 @@ xxhash = dependency('libxxhash')
 zlib = dependency('zlib')
 zstd = dependency('libzstd')
 
-if libpfm.found()
+if cc.has_header('perfmon/pfmlib.h', required: get_option('libpfm'))
   add_project_arguments('-DHAVE_LIBPFM', language: 'c')
 endif
 

@@ -21,7 +21,7 @@ configure_file(output: 'interface.h', configuration: {
     '"' + interface.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n') + '"',
 })
 
-daemon_dependencies = [formats, runtime_decoders, libb2, libbpf, libpfm, sqlite, zlib, zstd]
+daemon_dependencies = [formats, runtime_decoders, libb2, libbpf, sqlite, zlib, zstd]
 daemon = declare_dependency(
   link_with: static_library('daemon', daemon_sources, bpf_skeletons,
     dependencies: daemon_dependencies,

@@ -8,12 +8,22 @@
 
 #ifdef HAVE_LIBPFM
 
+#include <dlfcn.h>
 #include <string.h>
 
 #include "common/cleanup.h"
 
 /* libpfm4 keeps global state and has no locks of its own. */
 static pthread_mutex_t pfm_mutex = PTHREAD_MUTEX_INITIALIZER;
+static void *library;
+
+#define PFM(function) ((__typeof__(&pfm_##function))dlsym(library, "pfm_" #function))
+
+/* Its tables take 2 MB as soon as it is loaded, and most hosts never need them. */
+static bool load_library(void) {
+    library = library ?: dlopen("libpfm.so.4", RTLD_NOW);
+    return library && PFM(initialize)() == PFM_SUCCESS;
+}
 
 bool vendor_event_encode(const char *name, struct perf_event_attr *attr) {
     struct perf_event_attr encoded = {.size = sizeof(encoded)};
@@ -21,8 +31,8 @@ bool vendor_event_encode(const char *name, struct perf_event_attr *attr) {
     LOCK_SCOPE(&pfm_mutex);
 
     /* The low types are the kernel's own events, which have their usual names only. */
-    if (pfm_initialize() != PFM_SUCCESS ||
-        pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT, &argument) !=
+    if (!load_library() ||
+        PFM(get_os_event_encoding)(name, PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT, &argument) !=
             PFM_SUCCESS ||
         encoded.type < PERF_TYPE_RAW)
         return false;
@@ -39,13 +49,13 @@ static void visit_event(int position,
     pfm_event_info_t event = {.size = sizeof(event)};
     bool has_masks = false;
 
-    if (pfm_get_event_info(position, PFM_OS_NONE, &event) != PFM_SUCCESS)
+    if (PFM(get_event_info)(position, PFM_OS_NONE, &event) != PFM_SUCCESS)
         return;
     for (int i = 0; i < event.nattrs; i++) {
         pfm_event_attr_info_t mask = {.size = sizeof(mask)};
         char name[256];
 
-        if (pfm_get_event_attr_info(position, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
+        if (PFM(get_event_attr_info)(position, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
             mask.type != PFM_ATTR_UMASK)
             continue;
         snprintf(name, sizeof(name), "%s.%s", event.name, mask.name);
@@ -60,15 +70,15 @@ void vendor_event_each(void (*visit)(const char *name, const char *description, 
                        void *userdata) {
     LOCK_SCOPE(&pfm_mutex);
 
-    if (pfm_initialize() != PFM_SUCCESS)
+    if (!load_library())
         return;
     for (pfm_pmu_t id = PFM_PMU_NONE; id < PFM_PMU_MAX; id++) {
         pfm_pmu_info_t pmu = {.size = sizeof(pmu)};
 
-        if (pfm_get_pmu_info(id, &pmu) != PFM_SUCCESS || !pmu.is_present ||
+        if (PFM(get_pmu_info)(id, &pmu) != PFM_SUCCESS || !pmu.is_present ||
             pmu.type != PFM_PMU_TYPE_CORE)
             continue;
-        for (int at = pmu.first_event; at >= 0; at = pfm_get_event_next(at))
+        for (int at = pmu.first_event; at >= 0; at = PFM(get_event_next)(at))
             visit_event(at, visit, userdata);
     }
 }

@@ -3,8 +3,10 @@
 import contextlib
 import grp
 import json
+import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -137,6 +139,18 @@ def test_without_a_pmu_cycles_is_an_error_and_the_default_falls_back(start_daemo
     explicit = subprocess.run(daemon.command("-e", "cycles"), capture_output=True, text=True,
                               timeout=120)
     assert explicit.returncode == 1 and "no hardware PMU" in explicit.stderr
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="this machine is no x86-64")
+def test_vendor_names_are_loaded_when_one_is_asked_for(start_daemon):
+    daemon = start_daemon(env={"LIBPFM_FORCE_PMU": "skl"})
+    assert "libpfm" not in Path(f"/proc/{daemon.pid}/maps").read_text()
+
+    def is_unknown(name):
+        return "unknown event" in daemon.profctl("record", "-e", name, "--", "true",
+                                                 check=False).stderr
+
+    assert not is_unknown("inst_retired.any_p") and is_unknown("inst_retired.nothing")
 
 
 def test_hardware_events_are_sampled_and_give_ipc(start_daemon, burn):
