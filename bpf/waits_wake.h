@@ -7,7 +7,7 @@
  * in a convoy each waiter wakes the next, having held the lock for no time at all. So each moment
  * of a wait belongs to the first release after that moment. A woken thread picks one moment of its
  * wait at random, and its whole wait is charged to that moment's release. A wait that times out has
- * no waker, and is part of the next wait if the thread tries again.
+ * no waker. If its moment's release is yet to come, it is part of the thread's next try.
  */
 
 #include "bpf/waits_sleep.h"
@@ -83,10 +83,49 @@ static __always_inline bool release_suits(const struct lock_release *release, __
     return release->scale == 1 || wait_ns <= release->wait_us * 1000ULL * LONG_HOLD_PART;
 }
 
+static __always_inline struct wait_party release_party(const struct lock_release *release) {
+    return (struct wait_party){release->stack_id, release->scale};
+}
+
 static __always_inline void lock_judge(struct lock_state *state, bool acts_as_lock) {
     __s32 score = state->score + (acts_as_lock ? SCORE_FOR_LOCK : -1);
 
     state->score = score > SCORE_MAX ? SCORE_MAX : score < SCORE_MIN ? SCORE_MIN : score;
+}
+
+/* A moment of the wait, at random. Sleeps that have timed out belong to the hold at their end. */
+static __always_inline __u64 pick_moment(const struct waiter *waiter, __u64 held_ns) {
+    __u64 moment_ns =
+        waiter->sleep.woken_ns - 1 - ((held_ns >> 8) * (bpf_get_prandom_u32() >> 16) >> 8);
+
+    return moment_ns < waiter->sleep.start_ns ? waiter->timed_out.until_ns - 1 : moment_ns;
+}
+
+/* If the lock has changed hands meanwhile, a holder is charged now. Otherwise the time is kept. */
+__noinline int note_time_out(struct waiter *waiter, __u32 tid, __u64 held_ns) {
+    struct lock_state *state = waiter ? lock_state_of(waiter->sleep.lock_key) : NULL;
+    struct sleep_site *site = waiter_current_site(waiter);
+    struct wait_cpu *cpu = array_at(&wait_cpus, 0);
+    __u64 position;
+
+    if (!site || !state || !cpu)
+        return 0;
+    position = release_find(waiter->sleep.lock_key, pick_moment(waiter, held_ns));
+    if (IS_BELOW(position, LOCK_RELEASES) && release_suits(&state->releases[position], held_ns)) {
+        cpu->wake_record.payload.holder = release_party(&state->releases[position]);
+        held_ns = 1000; /* the least with which the next sleep is still a retry */
+    }
+    if (waiter->sleep.on_gil) {
+        state->asker_tid = tid;
+        site->flags |= WAIT_HAS_WAKE;
+    }
+    if (!cpu->wake_record.payload.timed_out_us)
+        waiter->since_ns = waiter->sleep.start_ns;
+    waiter->timed_out.until_ns = waiter->sleep.woken_ns;
+    waiter->timed_out.stack_id = site->stack_id;
+    waiter->timed_out.lock_key = waiter->sleep.lock_key;
+    waiter->timed_out.wait_us = held_ns / 1000 < -1U ? held_ns / 1000 : -1U;
+    return 0;
 }
 
 /* Notes that the current task lets go of the waiter's lock, and finds the holder to charge. */
@@ -108,34 +147,21 @@ __noinline int release_lock(struct waiter *waiter, __u32 tid) {
     held_ns = wake->wait_ns + wake->timed_out_us * 1000ULL;
     if (!waker_is_task(cpu, task)) {
         lock_judge(state, false);
-        if (waiter->sleep.evidence != EVIDENCE_LOCK_WORD)
-            return 0;
-        if (!wake->timed_out_us)
-            waiter->since_ns = waiter->sleep.start_ns;
-        waiter->timed_out.until_ns = now_ns;
-        waiter->timed_out.stack_id = site->stack_id;
-        waiter->timed_out.lock_key = waiter->sleep.lock_key;
-        waiter->timed_out.wait_us = held_ns / 1000 < -1U ? held_ns / 1000 : -1U;
-        if (waiter->sleep.on_gil) {
-            state->asker_tid = tid;
-            site->flags |= WAIT_HAS_WAKE;
-        }
-        return 0;
+        return waiter->sleep.evidence == EVIDENCE_LOCK_WORD ? note_time_out(waiter, tid, held_ns)
+                                                            : 0;
     }
     if (wake->timed_out_us)
         waiter->timed_out.wait_us = 0;
     wake->holder = wake->waker;
     by_waiter = waker && waiter_knows_lock(waker, waiter->sleep.lock_key);
     /* Unrelated locks can share a place, so there only one of the convoy passes the blame on. */
-    position =
-        !wake->timed_out_us && (by_waiter || !waiter->sleep.key_is_place)
-            ? release_find(waiter->sleep.lock_key,
-                           now_ns - 1 - ((held_ns >> 8) * (bpf_get_prandom_u32() >> 16) >> 8))
-            : -1;
+    position = by_waiter || !waiter->sleep.key_is_place
+                   ? release_find(waiter->sleep.lock_key, pick_moment(waiter, held_ns))
+                   : -1;
     if (IS_BELOW(position, LOCK_RELEASES)) {
         charged = &state->releases[position];
         if (release_suits(charged, held_ns))
-            wake->holder = (struct wait_party){charged->stack_id, charged->scale};
+            wake->holder = release_party(charged);
         lock_judge(state, charged->by_waiter && !waker_wakes_all(task));
     } else {
         lock_judge(state, by_waiter && !waker_wakes_all(task));

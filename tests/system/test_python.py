@@ -173,6 +173,17 @@ def test_waits_for_the_gil_are_a_lock_with_a_holder(daemon, shop, version):
     assert held["wait_total"] > 0.75 * blocked["lock"] and blocked["sleep"] > 0
 
 
+@pytest.mark.parametrize("version", pythons.WITH_GIL)
+def test_a_thread_that_passes_the_gil_on_is_not_blamed_for_the_wait(daemon, shop, version):
+    child = run_once_known(daemon, pythons.interpreter(version), shop, "crowd", 1.5)
+    caused = collections.Counter()
+    for entry in daemon.json("lock", "-Y", "futex", "--holders", "--tree", child.pid)["entries"]:
+        if entry["caller"].endswith("pass_on"):
+            caused[entry["holder_symbol"].rpartition(".")[2]] += entry["wait_total"]
+
+    assert caused["hold"] > 0.55 * caused.total() > 0.5e9
+
+
 def test_a_stack_past_the_limit_keeps_its_leaf_and_is_counted(daemon, shop):
     child = run_once_known(daemon, pythons.interpreter(DEBIAN), shop, "deep", 0.2)
     stacks = stacks_of(daemon, child.pid, "--symbols", "Cart.total")

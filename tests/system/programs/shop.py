@@ -86,6 +86,24 @@ def contend(seconds: float) -> None:
         time.sleep(0.002)
 
 
+def crowd(seconds: float) -> None:
+    """Threads wait behind one long call after another. The GIL often passes through brief ones."""
+    def hold() -> None:
+        for _ in until(seconds):
+            sum(range(2000000))
+
+    def pass_on() -> None:
+        while holder.is_alive():
+            os.stat("/")
+
+    holder = threading.Thread(target=hold)
+    threads = [holder, *(threading.Thread(target=pass_on) for _ in range(3))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
 def in_children(seconds: float) -> None:
     for _ in range(int(seconds / 0.02)):
         if not os.fork():
