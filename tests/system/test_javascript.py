@@ -18,6 +18,7 @@ TIERS = {
     "default": [],
 }
 JUDGE = ["--cpu-prof", "--cpu-prof-name", "judged"]
+UNSEEN_BY_JUDGE = re.compile("CollectGarbage|node::profiler::")
 NEWEST = max(nodes.VERSIONS)
 every_version = pytest.mark.parametrize("version", nodes.VERSIONS)
 
@@ -201,7 +202,8 @@ def assert_agrees_with_judge(daemon, run):
     """The judge keeps the time of collections apart, where profd has it under who caused it.
 
     It also counts wall time, which goes on when a write has woken the client, and that has taken
-    the CPU. So both leave out the functions that write. `run` runs the program to its end.
+    the CPU. So both leave out the functions that write. Nor does the judge see itself, when it has
+    stopped and saves its profile. `run` runs the program to its end.
     """
     all_judged = collections.Counter()
 
@@ -219,7 +221,7 @@ def assert_same_shares(samples, judged):
     assert_named_and_whole(samples)
     for stack, count in samples.stacks.items():
         names = [name for name in nodes.javascript_only(stack) if name != "(regular expression)"]
-        if names and not any("CollectGarbage" in frame for frame in stack):
+        if names and not any(UNSEEN_BY_JUDGE.search(frame) for frame in stack):
             ours[names[-1]] += count
             if any("LibuvStreamWrap::DoTryWrite" in frame for frame in stack):
                 writers.add(names[-1])
