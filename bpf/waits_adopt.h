@@ -42,12 +42,22 @@ static __always_inline int adopt_futex_wait(struct task_struct *task) {
     return REASON_LOCK | futex_flags(operation) << REASON_FLAGS_SHIFT;
 }
 
+/* A task that is only just going to sleep gets its waiter from the hook, and must not get two. */
+static __always_inline bool has_passed_hook(struct task_struct *task) {
+    bool is_on_cpu = bpf_core_field_exists(task_waits(task)->on_cpu) &&
+                     BPF_CORE_READ_BITFIELD(task_waits(task), on_cpu);
+
+    machine_barrier();
+    return !is_on_cpu;
+}
+
 /* Fills in the sleep and its site, if the task is waiting for something other than work. */
 static __always_inline bool is_stuck(struct task_struct *task) {
     __u32 switches = task_switches(task), state = task_more(task)->__state, facts;
 
-    if (!state || state & (TASK_DEAD | TASK_WAKING) || task->flags & PF_EXITING ||
-        !follows_sleep(task, state) || waiter_number(task->pid) >= 0 || call_of(task) == CALL_POLL)
+    if (!state || state & (TASK_DEAD | TASK_WAKING | TASK_NEW) || task->flags & PF_EXITING ||
+        !has_passed_hook(task) || !follows_sleep(task, state) || waiter_number(task->pid) >= 0 ||
+        call_of(task) == CALL_POLL)
         return false;
     adopted_sleep = (struct sleep){
         .ran_ns = task_more(task)->se.sum_exec_runtime,

@@ -25,6 +25,7 @@
 #define TASK_UNINTERRUPTIBLE 2
 #define TASK_DEAD 0x80
 #define TASK_WAKING 0x200
+#define TASK_NEW 0x800
 
 #define SOFTIRQ_OFFSET 0x100
 
@@ -107,6 +108,7 @@ struct thread_info {
 
 struct task_struct___waits {
     struct thread_info thread_info;
+    int on_cpu;
     unsigned int in_iowait : 1;
     struct files_struct *files;
     bool throttled; /* from Linux 6.18; before, a cgroup's whole queue is throttled */
