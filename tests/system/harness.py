@@ -124,11 +124,13 @@ class Child:
         """What samples of its CPU time, or of a part of that, should add up to.
 
         CPU time leaves out what a hypervisor took while it ran, and task-clock includes that.
-        Short pauses are sampled and long ones are not. Without any, the two clocks agree.
+        Short pauses are sampled and long ones are not. CPU time also starts when a task is woken,
+        and task-clock only once its CPU has left the idle task, which is when samples can fall on
+        it. On a machine of its own, the two clocks agree.
         """
         cpu_seconds = cpu_seconds or self.cpu_seconds
-        stolen_seconds = max(self.clock_seconds - self.cpu_seconds, 0)
-        return Between(cpu_seconds * (1 - rel), (cpu_seconds + stolen_seconds) * (1 + rel))
+        least, most = sorted([cpu_seconds, cpu_seconds + self.clock_seconds - self.cpu_seconds])
+        return Between(least * (1 - rel), most * (1 + rel))
 
     def output(self):
         """Its standard output and error so far."""
