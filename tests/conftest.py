@@ -16,6 +16,11 @@ def pytest_configure(config):
     os.environ.pop("DEBUGINFOD_URLS", None)
 
 
+def pytest_exception_interact(report):
+    for daemon in Daemon.unclosed[-2:]:
+        report.sections.append(("profd", daemon.describe()))
+
+
 @pytest.fixture(scope="session")
 def programs():
     directory = open_directory()

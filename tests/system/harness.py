@@ -208,6 +208,8 @@ class Scope:
 class Daemon:
     """A running profd with a Scope, a socket and a state directory. A context manager."""
 
+    unclosed = []
+
     def __init__(self, programs, *arguments, scope=None, state_dir=None, config="", env=None,
                  wrapper=(), start=True):
         """`config` is the text of its config file; `wrapper` is a command that execs profd."""
@@ -222,6 +224,7 @@ class Daemon:
         self.config.write_text(config)
         self.log_path = self.directory / "log"
         self.process = None
+        Daemon.unclosed.append(self)
         if start:
             self.start()
 
@@ -293,7 +296,18 @@ class Daemon:
         assert "error" not in reply, reply
         return reply["parameters"]
 
+    def describe(self):
+        """What it says of itself, for the report of a test that has failed."""
+        try:
+            with self.connect() as connection:
+                connection.settimeout(5)
+                status = json.dumps(connection.call("Status"))
+        except OSError as error:
+            status = repr(error)
+        return f"{status[:3000]}\n{self.log()[-1000:] if self.log_path.exists() else ''}"
+
     def close(self):
+        Daemon.unclosed.remove(self)
         try:
             if self.process:
                 self.stop()
