@@ -1,10 +1,13 @@
 /*
  * One mutex guards the queues, the list of running jobs and the counts; jobs run and are destroyed
  * without it. A group admits a few jobs to the ready queue, and the end of one admits the next.
- * Threads are detached, start when a job is ready and none is idle, and leave when idle.
+ * Threads are detached, start when a job is ready and none is idle, and leave when idle. A job goes
+ * to the one that has been idle least, or a trickle of jobs would keep all of a burst's threads.
  */
 
 #include "daemon/binary/loader.h"
+
+#include <sys/queue.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
@@ -26,17 +29,21 @@ struct group {
     struct queue waiting;
 };
 
+struct idler {
+    LIST_ENTRY(idler) link;
+    pthread_cond_t work;
+    bool is_woken; /* and so no longer listed */
+};
+
 struct loader {
     pthread_mutex_t lock;
-    pthread_cond_t work;
     pthread_cond_t progress;
     struct map groups;
     struct queue ready;
     struct loader_job *running;
     unsigned queued;
     unsigned threads;
-    unsigned idle;
-    unsigned wakeups; /* idle threads that a new job has already claimed */
+    LIST_HEAD(, idler) idlers; /* the latest first */
     bool stopping;
 };
 
@@ -46,7 +53,6 @@ int loader_new(struct loader **out) {
     if (!loader)
         return -ENOMEM;
     pthread_mutex_init(&loader->lock, NULL);
-    pthread_cond_init(&loader->work, NULL);
     pthread_cond_init(&loader->progress, NULL);
     *out = loader;
     return 0;
@@ -118,14 +124,25 @@ static void run_job(struct loader *loader, struct loader_job *job) {
 
 static bool wait_for_work(struct loader *loader) {
     uint64_t deadline_ns = clock_now_ns(CLOCK_MONOTONIC) + IDLE_NS;
+    struct idler idler = {.work = PTHREAD_COND_INITIALIZER};
 
-    loader->idle++;
-    while (!loader->wakeups && !loader->stopping && wait_until(loader, &loader->work, deadline_ns))
+    LIST_INSERT_HEAD(&loader->idlers, &idler, link);
+    while (!idler.is_woken && wait_until(loader, &idler.work, deadline_ns))
         ;
-    loader->idle--;
-    if (!loader->wakeups)
+    if (!idler.is_woken)
+        LIST_REMOVE(&idler, link);
+    pthread_cond_destroy(&idler.work);
+    return idler.is_woken;
+}
+
+static bool wake_idler(struct loader *loader) {
+    struct idler *idler = LIST_FIRST(&loader->idlers);
+
+    if (!idler)
         return false;
-    loader->wakeups--;
+    LIST_REMOVE(idler, link);
+    idler->is_woken = true;
+    pthread_cond_signal(&idler->work);
     return true;
 }
 
@@ -152,10 +169,7 @@ static int find_thread(struct loader *loader) {
     pthread_t thread;
     int r = 0;
 
-    if (loader->idle > loader->wakeups) {
-        loader->wakeups++;
-        pthread_cond_signal(&loader->work);
-    } else if (loader->threads < THREADS_MAX) {
+    if (!wake_idler(loader) && loader->threads < THREADS_MAX) {
         r = -pthread_create(&thread, NULL, thread_main, loader);
         loader->threads += r == 0;
     }
@@ -263,7 +277,8 @@ bool loader_free(struct loader *loader) {
     MAP_FOREACH (entry, &loader->groups)
         abandon(&((struct group *)entry->value)->waiting, &abandoned);
     pthread_cond_broadcast(&loader->progress);
-    pthread_cond_broadcast(&loader->work);
+    while (wake_idler(loader))
+        ;
     while (loader->threads && wait_until(loader, &loader->progress, deadline_ns))
         ;
     ended = !loader->threads;

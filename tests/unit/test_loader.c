@@ -50,6 +50,47 @@ static void test_stalled_group_leaves_others_running(void **state) {
     loader_free(loader);
 }
 
+static sem_t started, released;
+static atomic_int serving_tid;
+
+static void held_run(struct loader_job *job) {
+    sem_post(&started);
+    sem_wait(&released);
+}
+
+static void noted_run(struct loader_job *job) {
+    serving_tid = gettid();
+}
+
+static void nothing_to_destroy(struct loader_job *job) {
+}
+
+/* The others can then leave, with the memory that malloc keeps for each. */
+static void test_a_trickle_of_jobs_keeps_to_one_thread(void **state) {
+    struct loader_job burst[16], single;
+    struct loader *loader;
+    int last_tid = 0;
+
+    sem_init(&started, 0, 0);
+    sem_init(&released, 0, 0);
+    assert_int_equal(loader_new(&loader), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(burst); i++) {
+        burst[i] = (struct loader_job){held_run, nothing_to_destroy, .group = i};
+        assert_int_equal(loader_submit(loader, &burst[i]), 0);
+        sem_wait(&started);
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(burst); i++)
+        sem_post(&released);
+    /* A thread changes only when one of the burst's comes back late, which each does once. */
+    for (size_t i = 0, changes = 0; i < 10 * ARRAY_SIZE(burst); i++, last_tid = serving_tid) {
+        single = (struct loader_job){noted_run, nothing_to_destroy, .group = 0};
+        assert_int_equal(loader_call(loader, &single, NS_PER_MINUTE), 0);
+        changes += serving_tid != last_tid;
+        assert_in_range(changes, 1, 3 * ARRAY_SIZE(burst));
+    }
+    assert_true(loader_free(loader));
+}
+
 /* A job that calls another, which runs until the loader stops. */
 struct caller {
     struct loader_job job;
@@ -82,9 +123,6 @@ static void caller_run(struct loader_job *job) {
     caller->result = loader_call(caller->loader, &caller->called, NS_PER_HOUR);
 }
 
-static void caller_destroy(struct loader_job *job) {
-}
-
 /* Returns what the call of a job behind a full group gives when the loader stops. */
 static int stop_with_a_call_queued(void) {
     static struct caller callers[LOADER_THREADS_PER_GROUP + 1];
@@ -94,7 +132,7 @@ static int stop_with_a_call_queued(void) {
     assert_int_equal(loader_new(&loader), 0);
     for (struct caller *caller = callers; caller <= last; caller++) {
         *caller = (struct caller){
-            .job = {.run = caller_run, .destroy = caller_destroy, .group = (uintptr_t)caller},
+            .job = {.run = caller_run, .destroy = nothing_to_destroy, .group = (uintptr_t)caller},
             .called = {.run = called_run, .destroy = called_destroy, .group = 1},
             .loader = loader,
         };
@@ -121,6 +159,7 @@ static void test_stopping_cancels_a_queued_call(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_stalled_group_leaves_others_running),
+        cmocka_unit_test(test_a_trickle_of_jobs_keeps_to_one_thread),
         cmocka_unit_test(test_stopping_cancels_a_queued_call),
     };
 
