@@ -119,8 +119,10 @@ bool binaries_tick(struct binaries *binaries) {
         if (image)
             blob_page_out(&image->blob);
         /* A recording's dsos hold the only note of where its files were found. */
-        if (!binaries->recording)
+        if (!binaries->recording) {
             dsos_sweep(&binaries->dsos, now_ns - MIN(now_ns, DSO_IDLE_NS));
+            kernel_forget_unloaded(binaries->kernel, now_ns);
+        }
     }
     if (now_ns < binaries->next_touch_ns && !readers_have_parked(&binaries->readers) &&
         !cache_wants_maintenance(binaries->cache) &&

@@ -174,6 +174,20 @@ static void test_kernel_table_is_the_same_for_every_boot(void **state) {
     assert_string_equal(name_at(&one, SYMBOL_DATA, 0x200), "tasklist_lock");
 }
 
+static void test_a_burst_of_programs_gives_its_memory_back(void **state) {
+    CLEANUP(vector_release) kernel_ranges ranges = {0};
+
+    for (uint64_t i = 0; i < 1000; i++) {
+        struct kernel_range range = kernel_program_range(64 * i, 64, "bpf_prog_a");
+
+        range.until_ns = i == 500 ? UINT64_MAX : 1;
+        kernel_ranges_insert(&ranges, &range);
+    }
+    kernel_ranges_forget_unloaded(&ranges, NS_PER_MINUTE);
+    assert_in_range(ranges.capacity, 1, 8);
+    assert_non_null(kernel_ranges_find(&ranges, 64 * 500, NS_PER_MINUTE));
+}
+
 static void test_programs_in_turn_at_one_address(void **state) {
     const uint64_t address = 0xffffffffc0100000;
     CLEANUP(binaries_freep) struct binaries *binaries = NULL;
@@ -210,6 +224,7 @@ int main(void) {
         cmocka_unit_test(test_unused_dsos_are_swept),
         cmocka_unit_test(test_perf_map_lines),
         cmocka_unit_test(test_kernel_table_is_the_same_for_every_boot),
+        cmocka_unit_test(test_a_burst_of_programs_gives_its_memory_back),
         cmocka_unit_test(test_programs_in_turn_at_one_address),
     };
 

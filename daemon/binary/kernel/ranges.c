@@ -38,12 +38,19 @@ void kernel_ranges_insert(kernel_ranges *ranges, const struct kernel_range *rang
 }
 
 void kernel_ranges_forget_unloaded(kernel_ranges *ranges, uint64_t now_ns) {
+    struct kernel_range *items;
     size_t kept = 0;
 
     VECTOR_FOREACH (range, ranges)
         if (range->until_ns >= now_ns || now_ns - range->until_ns < UNLOADED_KEEP_NS)
             memmove(&ranges->items[kept++], range, sizeof(*range));
     ranges->count = kept;
+    if (kept >= ranges->capacity / 4)
+        return;
+    /* A burst of short-lived programs takes megabytes. */
+    items = reallocarray(ranges->items, 2 * kept + 1, sizeof(*items));
+    if (items)
+        *ranges = (kernel_ranges){items, kept, 2 * kept + 1};
 }
 
 const struct kernel_range *kernel_ranges_find(const kernel_ranges *ranges, uint64_t address,

@@ -181,6 +181,11 @@ bool kernel_find_running(struct kernel *kernel, const struct file_identity *iden
     return false;
 }
 
+void kernel_forget_unloaded(struct kernel *kernel, uint64_t now_ns) {
+    LOCK_SCOPE(&kernel->lock);
+    kernel_ranges_forget_unloaded(&kernel->ranges, now_ns);
+}
+
 void kernel_touch(struct kernel *kernel) {
     CLEANUP(vector_release) VECTOR(struct digest) modules = {0};
     const struct kernel_image *image = kernel->image;

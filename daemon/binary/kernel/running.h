@@ -11,5 +11,6 @@ void kernel_refresh(struct kernel *kernel, bool unaccounted, uint64_t time_ns);
 /* Where the code with this identity lies in the running kernel. */
 bool kernel_find_running(struct kernel *kernel, const struct file_identity *identity,
                          uint64_t *address);
+void kernel_forget_unloaded(struct kernel *kernel, uint64_t now_ns);
 /* Marks the tables of what is loaded as used. */
 void kernel_touch(struct kernel *kernel);
