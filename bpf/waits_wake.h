@@ -128,6 +128,15 @@ __noinline int note_time_out(struct waiter *waiter, __u32 tid, __u64 held_ns) {
     return 0;
 }
 
+/* A release that wakes nobody is not seen. But whoever times out does not hold the lock yet. */
+static __always_inline __u64 hold_began_ns(const struct lock_state *state,
+                                           const struct waiter *holder) {
+    return holder && holder->timed_out.lock_key == state->key &&
+                   holder->timed_out.until_ns > state->released_ns
+               ? holder->timed_out.until_ns
+               : state->released_ns;
+}
+
 /* Notes that the current task lets go of the waiter's lock, and finds the holder to charge. */
 __noinline int release_lock(struct waiter *waiter, __u32 tid) {
     struct task_struct *task = bpf_get_current_task_btf();
@@ -137,7 +146,7 @@ __noinline int release_lock(struct waiter *waiter, __u32 tid) {
     struct wait_cpu *cpu = array_at(&wait_cpus, 0);
     struct wait_wake_payload *wake;
     struct lock_release *charged;
-    __u64 now_ns, held_ns, position;
+    __u64 from_ns, now_ns, held_ns, position;
     bool by_waiter;
 
     if (!site || !state || !cpu)
@@ -166,10 +175,10 @@ __noinline int release_lock(struct waiter *waiter, __u32 tid) {
     } else {
         lock_judge(state, by_waiter && !waker_wakes_all(task));
     }
-    if ((now_ns - state->released_ns) * LONG_HOLD_PART >= held_ns)
-        state->releases[state->next_release++ % LOCK_RELEASES] =
-            (struct lock_release){state->released_ns, now_ns,    wake->waker.stack_id,
-                                  wake->waker.scale,  by_waiter, held_ns / 1000};
+    from_ns = hold_began_ns(state, waker);
+    if ((now_ns - from_ns) * LONG_HOLD_PART >= held_ns)
+        state->releases[state->next_release++ % LOCK_RELEASES] = (struct lock_release){
+            from_ns, now_ns, wake->waker.stack_id, wake->waker.scale, by_waiter, held_ns / 1000};
     state->released_ns = now_ns;
     state->owner_tid = waiter->inner_tid;
     if (site->flags & WAIT_FUTEX)

@@ -163,7 +163,7 @@ def test_waits_for_the_gil_are_a_lock_with_a_holder(daemon, shop, version):
     def locks(*options):
         return daemon.json("lock", "-Y", "futex", "--tree", child.pid, *options)["entries"]
 
-    gil, held = locks("-l")[0], locks("--holders")[0]
+    gil, (held, *others) = locks("-l")[0], locks("--holders")
     blocked = {entry["reason"]: entry["wait_total"]
                for entry in daemon.json("waits", "-p", child.pid)["entries"]
                if entry["symbol"] == "contend"}
@@ -171,6 +171,8 @@ def test_waits_for_the_gil_are_a_lock_with_a_holder(daemon, shop, version):
     assert (gil["lock"], gil["caller"]) == ("GIL", "contend") and gil["wait_total"] > 0.2e9
     assert (held["caller"], held["holder_symbol"]) == ("contend", "Cart.total")
     assert held["wait_total"] > 0.75 * blocked["lock"] and blocked["sleep"] > 0
+    assert not [entry for entry in others if entry["caller"] == entry["holder_symbol"] == "contend"
+                and entry["wait_total"] > 0.02 * blocked["lock"]]
 
 
 @pytest.mark.parametrize("version", pythons.WITH_GIL)
