@@ -4,6 +4,7 @@ import collections
 import json
 import socket
 import subprocess
+import time
 
 import pytest
 
@@ -63,6 +64,14 @@ def profiled_leaves(daemon, pid):
     return leaves
 
 
+def undisturbed_leaves(daemon, pid, path):
+    """While py-spy runs, its interruptions keep an idle worker busy for 3% of all samples."""
+    before, end = profiled_leaves(daemon, pid), time.monotonic() + SPY_SECONDS / 2
+    while time.monotonic() < end:
+        fetch(path)
+    return profiled_leaves(daemon, pid) - before
+
+
 # py-spy cannot read a free-threaded build.
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("version", sorted({*pythons.DEBIAN_OR_ALL} & {*pythons.WITH_GIL}))
@@ -76,11 +85,11 @@ def test_the_hottest_functions_of_forked_workers_agree_with_py_spy(daemon, versi
     assert b"/item/9999" in fetch(path)
 
     # Noise falls with more samples, and a bias does not.
-    theirs = collections.Counter()
+    theirs, ours = collections.Counter(), collections.Counter()
     for wanted in 3000, 8000, 20000:
         while theirs.total() < wanted:
             theirs += spied_leaves(server.pid, path, spied)
-        ours = profiled_leaves(daemon, server.pid)
+            ours += undisturbed_leaves(daemon, server.pid, path)
         gaps = {leaf: abs(ours[leaf] / ours.total() - theirs[leaf] / theirs.total())
                 for leaves in (ours, theirs) for leaf, _ in leaves.most_common(10)}
         if max(gaps.values()) <= 0.03:
