@@ -107,5 +107,6 @@ static __always_inline bool runtime_end(__u32 context, const struct walk *walk) 
     else if (walk->runtime == RUNTIME_V8 && walk->end == WALK_HANDED_OVER)
         v8_follow(context);
     runtime_mark_unseen(runtime);
-    return runtime->stack.depth || runtime->stack.lock;
+    return runtime->stack.depth || runtime->stack.lock ||
+           (walk->runtime == RUNTIME_HOTSPOT && runtime->hotspot.has_begun);
 }

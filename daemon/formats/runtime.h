@@ -21,6 +21,7 @@ struct runtime_facts {
     struct memory_range code; /* the runtime's own machine code */
     /* If set, frames have no anchors: each is run by one native frame of this function. */
     struct memory_range evaluator;
+    struct memory_range stepped; /* code that BPF steps out of by the layout, without rows */
     union runtime_layout layout; /* for BPF */
     uint64_t notes[256];         /* whatever else naming needs, in a struct of the runtime's own */
 };

@@ -43,6 +43,7 @@ struct publication {
     VECTOR(struct file *) files;
     uint64_t used_ns;
     uint64_t distrusted_until_ns;
+    uint64_t suspected_until_ns;
 };
 
 struct publisher {
@@ -333,7 +334,7 @@ static struct publication *ensure_publication(struct publisher *publisher,
     } else if (publication->process != process) {
         withdraw(publisher, publication);
         process_unref(publication->process);
-        publication->distrusted_until_ns = 0;
+        publication->distrusted_until_ns = publication->suspected_until_ns = 0;
     } else {
         return publication;
     }
@@ -376,14 +377,17 @@ void publisher_touch(struct publisher *publisher, uint32_t pid, uint64_t now_ns)
         publication->used_ns = now_ns;
 }
 
-void publisher_distrust(struct publisher *publisher, uint32_t pid, uint64_t now_ns) {
+void publisher_distrust(struct publisher *publisher, uint32_t pid, uint64_t generation,
+                        uint64_t now_ns) {
     LOCK_SCOPE(&publisher->mutex);
     struct publication *publication = map_get(&publisher->publications, pid);
 
-    if (!publication)
+    if (!publication || !publication->slot || publication->slot->generation != generation)
         return;
     withdraw(publisher, publication);
-    publication->distrusted_until_ns = now_ns + DISTRUST_NS;
+    if (now_ns < publication->suspected_until_ns)
+        publication->distrusted_until_ns = now_ns + DISTRUST_NS;
+    publication->suspected_until_ns = now_ns + 2 * DISTRUST_NS;
 }
 
 void publisher_expire(struct publisher *publisher, uint64_t now_ns) {
@@ -402,7 +406,8 @@ uint64_t publisher_generation(const struct mappings *mappings) {
 }
 
 size_t publisher_find_stale(struct process *process, uint32_t uid, uint64_t generation,
-                            uint64_t time_ns, const uint64_t *frames, size_t depth) {
+                            uint64_t time_ns, const uint64_t *frames, size_t depth,
+                            struct memory_range exempt) {
     CLEANUP(mappings_unrefp) struct mappings *mappings = process_mappings(process);
 
     for (size_t i = 0; i < depth; i++) {
@@ -411,7 +416,8 @@ size_t publisher_find_stale(struct process *process, uint32_t uid, uint64_t gene
         const struct mapping *real = mappings_find(mappings, address, time_ns);
         const struct mapping *believed;
 
-        if (frames[i] == UNWIND_ELIDED || (real && real->from_ns <= generation))
+        if (frames[i] == UNWIND_ELIDED || memory_range_holds(exempt, address) ||
+            (real && real->from_ns <= generation))
             continue;
         believed = mappings_find(mappings, address, generation);
         if (!real || !believed ||

@@ -7,6 +7,7 @@
 
 #include "bpf/unwind_row.h"
 #include "bpf/unwind_tables.h"
+#include "daemon/formats/runtime.h"
 #include "daemon/process/process.h"
 #include "daemon/unwind/arenas.h"
 
@@ -31,8 +32,12 @@ void publisher_offer(struct publisher *publisher, struct process *process, uint3
                      uint64_t image_id, uint64_t address, uint64_t now_ns);
 /* Says that the BPF tier has used a process's publication. */
 void publisher_touch(struct publisher *publisher, uint32_t pid, uint64_t now_ns);
-/* Says that code was replaced under a publication. The host tier gets the process for a while. */
-void publisher_distrust(struct publisher *publisher, uint32_t pid, uint64_t now_ns);
+/*
+ * Says that code was replaced under the publication of `generation`, which is withdrawn. If that
+ * keeps happening, the host tier gets the process for a while, though it cannot name Java's frames.
+ */
+void publisher_distrust(struct publisher *publisher, uint32_t pid, uint64_t generation,
+                        uint64_t now_ns);
 /* Evicts the processes that have ended, and what has long been unused. */
 void publisher_expire(struct publisher *publisher, uint64_t now_ns);
 
@@ -41,10 +46,11 @@ uint64_t publisher_generation(const struct mappings *mappings);
 /*
  * Takes the frames that a walk at `time_ns` stepped over, with a publication of `generation`.
  * Returns the position of the first whose code had been replaced since, or `depth`. Its callers are
- * wrong.
+ * wrong. Frames in `exempt` were stepped over without the publication.
  */
 size_t publisher_find_stale(struct process *process, uint32_t uid, uint64_t generation,
-                            uint64_t time_ns, const uint64_t *frames, size_t depth);
+                            uint64_t time_ns, const uint64_t *frames, size_t depth,
+                            struct memory_range exempt);
 
 struct publisher_statistics {
     uint64_t processes;

@@ -281,6 +281,20 @@ def test_unknown_version_keeps_native_stacks(daemon, programs):
     child.stop()
 
 
+@pytest.mark.unsanitized
+def test_a_code_cache_that_grows_is_not_taken_for_a_replaced_library(daemon, programs, open_path):
+    """Once any code has been unmapped, each new part of the cache is a mapping of its own."""
+    stale = daemon.call("Status")["unwind"]["stale"]
+    child = daemon.scope.start(
+        *jdks.compiler("25", open_path, "-XX:InitialCodeCacheSize=512k"),
+        env={"LD_PRELOAD": str(programs.compile("remap.c", "-shared", "-fPIC"))})
+    wait_for(lambda: any(map(java_only, stacks_of(daemon, child))), "Java frames", interval=0.2)
+    judge(lambda: next_samples(daemon, child, 2).only(in_java),
+          lambda samples: samples.assert_mostly(java_only))
+    child.stop()
+    assert daemon.call("Status")["unwind"]["stale"] == stale
+
+
 @pytest.mark.parametrize("version", conda.versions(["25"], ["8", "11", "17", "21"]))
 @pytest.mark.unsanitized
 def test_javac_agrees_with_flight_recorder(daemon, version, open_path):

@@ -157,12 +157,31 @@ static void what_is_in_use_keeps_its_room(void **state) {
     assert_int_equal(publisher_statistics(fixture->publisher).refusals, 1);
 }
 
+static void distrust(struct fixture *fixture, uint64_t now_ns) {
+    publisher_distrust(fixture->publisher, getpid(), own_slot(fixture)->generation, now_ns);
+}
+
+static void only_a_second_replacement_keeps_a_process_out(void **state) {
+    struct fixture *fixture = *state;
+
+    offer(fixture, &fixture->own, START_NS);
+    distrust(fixture, START_NS);
+    assert_false(can_walk(fixture, &fixture->own));
+    offer(fixture, &fixture->own, START_NS + 1);
+    publisher_distrust(fixture->publisher, getpid(), own_slot(fixture)->generation - 1,
+                       START_NS + 2);
+    assert_true(can_walk(fixture, &fixture->own));
+
+    distrust(fixture, START_NS + 3);
+    offer(fixture, &fixture->own, START_NS + NS_PER_SECOND);
+    assert_false(can_walk(fixture, &fixture->own));
+}
+
 static void idle_rows_make_room(void **state) {
     struct fixture *fixture = *state;
 
     offer(fixture, &fixture->own, START_NS);
-    publisher_distrust(fixture->publisher, getpid(), START_NS);
-    offer(fixture, &fixture->own, START_NS + NS_PER_SECOND);
+    distrust(fixture, START_NS);
     assert_false(can_walk(fixture, &fixture->own));
 
     offer(fixture, &fixture->cmocka, START_NS + NS_PER_MINUTE);
@@ -189,6 +208,8 @@ static void what_is_unused_expires(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(what_is_in_use_keeps_its_room, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(only_a_second_replacement_keeps_a_process_out, set_up,
+                                        tear_down),
         cmocka_unit_test_setup_teardown(idle_rows_make_room, set_up, tear_down),
         cmocka_unit_test_setup_teardown(what_is_unused_expires, set_up, tear_down),
     };

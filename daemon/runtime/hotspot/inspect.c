@@ -109,6 +109,7 @@ int hotspot_inspect(const struct exports *exports, struct memory *memory,
     result = find_code_cache(&vm, layout, error);
     if (result < 0)
         return result;
+    facts->stepped = (struct memory_range){layout->code_start, layout->code_size};
     if (notes->release == 8)
         snprintf(facts->version, sizeof(facts->version), "8");
     else

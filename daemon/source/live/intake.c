@@ -139,9 +139,14 @@ static bool may_be_stale(struct recent_process *recent, uint64_t generation) {
 }
 
 /* Cuts a stack after the first frame that BPF stepped over with another file's rows. */
-static bool cut_if_stale(struct process *process, uint64_t generation, struct sample *sample) {
-    size_t stale = publisher_find_stale(process, sample->uid, generation, sample->time_ns,
-                                        sample->user, sample->user_count);
+static bool cut_if_stale(struct runtimes *runtimes, struct process *process, uint64_t generation,
+                         struct sample *sample) {
+    CLEANUP(instance_unrefp)
+    struct instance *instance =
+        sample->runtime ? runtimes_find(runtimes, sample->runtime->instance) : NULL;
+    size_t stale = publisher_find_stale(
+        process, sample->uid, generation, sample->time_ns, sample->user, sample->user_count,
+        instance ? instance_facts(instance)->stepped : (struct memory_range){0});
 
     if (stale == sample->user_count)
         return false;
@@ -166,8 +171,9 @@ static bool review_walk(struct intake *intake, const struct stack_record *record
     if (sample->runtime && sample->runtime->flags & RUNTIME_UNSEEN)
         ask_for_names(intake, recent->process, sample);
     if (record->generation && may_be_stale(recent, record->generation) &&
-        cut_if_stale(recent->process, record->generation, sample)) {
-        publisher_distrust(publisher, sample->pid, sample->time_ns);
+        cut_if_stale(intake->collection->shard.runtimes, recent->process, record->generation,
+                     sample)) {
+        publisher_distrust(publisher, sample->pid, record->generation, sample->time_ns);
         return true;
     }
     if (sample->context)
