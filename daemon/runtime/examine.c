@@ -111,6 +111,7 @@ static uint64_t examine(struct examination *examination) {
     struct watched *watched;
     struct error error = {""};
     uint64_t delay_ns;
+    bool may_pass;
     int result;
 
     if (!is_needed(examination))
@@ -134,8 +135,9 @@ static uint64_t examine(struct examination *examination) {
                     (void *)(uintptr_t)watched->instance->id);
         return 0;
     }
-    if (result == -ENOTSUP || result == -EACCES || watched->retries >= RETRIES_UNTOLD)
-        watched_refuse(runtimes, watched, owner, path, facts->kind, error.message);
+    may_pass = result != -ENOTSUP && result != -EACCES;
+    if (!may_pass || watched->retries >= RETRIES_UNTOLD)
+        watched_refuse(runtimes, watched, owner, path, facts->kind, error.message, may_pass);
     delay_ns = RETRY_FIRST_NS << MIN(watched->retries, RETRY_DOUBLINGS);
     if (watched->retries++ < PROMPT_RETRIES && result == -EAGAIN)
         return delay_ns;

@@ -50,11 +50,13 @@ static struct report *use_report(struct runtimes *runtimes, const struct runtime
 }
 
 static void leave_report(struct watched *watched) {
-    if (watched->report) {
-        watched->report->users--;
-        watched->report->shown.processes--;
-    }
-    watched->report = NULL;
+    struct report *report = TAKE_PTR(watched->report);
+
+    if (!report)
+        return;
+    report->shown.processes--;
+    if (!--report->users && report->may_pass)
+        *report = (struct report){0};
 }
 
 static void join_report(struct runtimes *runtimes, struct watched *watched, struct owner owner,
@@ -208,9 +210,12 @@ void watched_attach(struct runtimes *runtimes, struct watched *watched, struct o
 }
 
 void watched_refuse(struct runtimes *runtimes, struct watched *watched, struct owner owner,
-                    const char *path, enum runtime_kind kind, const char *problem) {
-    if (!watched->instance)
-        join_report(runtimes, watched, owner, path, &(struct runtime_facts){.kind = kind}, problem);
+                    const char *path, enum runtime_kind kind, const char *problem, bool may_pass) {
+    if (watched->instance)
+        return;
+    join_report(runtimes, watched, owner, path, &(struct runtime_facts){.kind = kind}, problem);
+    if (watched->report)
+        watched->report->may_pass = may_pass;
 }
 
 static bool expire_watched(uint64_t serial, void *value, void *everything) {

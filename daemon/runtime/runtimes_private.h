@@ -23,6 +23,7 @@ struct report {
     _Atomic uint64_t frames, placeholders;
     unsigned users; /* processes and instances; without any it may be replaced */
     uint64_t used_ns;
+    bool may_pass; /* its problem, which is then shown only while some process has it */
 };
 
 /* One running copy of a runtime: a process's, or that of processes that share names. */
@@ -81,7 +82,7 @@ struct runtimes {
 void watched_attach(struct runtimes *runtimes, struct watched *watched, struct owner owner,
                     const char *path, const struct runtime_facts *facts);
 void watched_refuse(struct runtimes *runtimes, struct watched *watched, struct owner owner,
-                    const char *path, enum runtime_kind kind, const char *problem);
+                    const char *path, enum runtime_kind kind, const char *problem, bool may_pass);
 
 /*
  * For a compiled frame that a sample has interrupted: sets `hash` to the name of its machine

@@ -196,6 +196,23 @@ def test_unloaded_classes_do_not_lend_their_names(daemon, programs, version, fla
     assert kinds == {number: {number % 3} for number in kinds}
 
 
+@pytest.mark.parametrize("outcome", ["starts", "is killed"])
+def test_a_vm_that_was_slow_to_start_leaves_no_problem(start_daemon, programs, open_path, outcome):
+    def problems():
+        return [each["problem"] for each in daemon.call("Status")["runtimes"] if "problem" in each]
+
+    daemon, gate = start_daemon("-F", 997), open_path / "gate"
+    child = daemon.scope.start(*jdks.subject(
+        programs, "25", "-XX:+UnlockDiagnosticVMOptions", "-XX:+PauseAtStartup",
+        f"-XX:PauseAtStartupFile={gate}", "shares"))
+    wait_for(lambda: problems() == ["it has not started yet"] and gate.exists(), "the problem")
+    if outcome == "starts":
+        gate.unlink()
+    else:
+        child.stop()
+    wait_for(lambda: not problems(), "the problem to go", interval=0.2)
+
+
 def test_virtual_threads(daemon, programs):
     def check(samples):
         assert samples.share(lambda stack: own(stack)[-3:] == ("yielding", "heavy", "mix")) > 0.7
