@@ -117,7 +117,9 @@ CYCLE = ("calls",) + ("next", "first", "next", "second", "next", "third") * 3
     ("8", "-XX:+UseParallelGC"), ("25", "-XX:+UseZGC"), ("25", "-XX:+UseShenandoahGC")])
 @pytest.mark.unsanitized
 def test_no_frame_is_skipped_or_invented_in_calls(daemon, programs, version, flag):
-    profile(daemon, programs, version, flag, "calls",
+    """A guess at next()'s callee inlines one that never runs, whose records get its neighbours'
+    samples. The VM makes such a guess only in some runs."""
+    profile(daemon, programs, version, flag, "-XX:-UseTypeProfile", "calls",
             check=mostly(lambda stack: own(stack) and ends_in(*CYCLE[:len(own(stack))])(stack)))
 
 
