@@ -187,7 +187,8 @@ def test_history_survives_a_kill_an_upgrade_and_a_reboot(host):
 
     pid = host.show("MainPID")
     host.run(["sh", "-c", f"kill -9 {pid}; rm -r /tmp/private /home/shared"])
-    wait_until(lambda: host.show("MainPID") not in (pid, "0"), "systemd to restart it")
+    wait_until(lambda: host.show("MainPID") not in (pid, "0")
+               and host.show("ActiveState") == "active", "systemd to restart it")
     assert history() == expected
 
     pid = host.show("MainPID")

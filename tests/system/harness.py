@@ -21,6 +21,8 @@ PROGRAMS = Path(__file__).resolve().parent / "programs"
 
 # Ids without accounts: the kernel needs none.
 ALICE, BOB = 61001, 61002
+# Before a command that other work must not hold up.
+FAVOURED = ("nice", "-n", "-15")
 
 
 def wait_for(condition, what, timeout=120, interval=0.02):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALICE, BOB, Daemon, Programs, wait_for, wait_until_stopped
+from harness import ALICE, BOB, FAVOURED, Daemon, Programs, wait_for, wait_until_stopped
 from spinners import (ENOUGH, SPIN, SPIN_MS, assert_named, assert_unnamed, copy_of,
                       in_mount_namespace, problems, readers_of, spinner, stacks_through, symbols_of,
                       tool)
@@ -203,7 +203,7 @@ def test_files_that_are_read_late_cost_no_stack_and_no_name(programs, needs_bpf,
     shapes = programs.compile("shapes.c", "-fomit-frame-pointer")
     cpu = min(os.sched_getaffinity(0))
     copies = f"cp {spinner(programs, 'brief')} app; echo $i >>app; ./app spin 60; rm app"
-    with Daemon(with_reader(open_path, SLOW_READER), "-F", 499) as daemon:
+    with Daemon(with_reader(open_path, SLOW_READER), "-F", 499, wrapper=FAVOURED) as daemon:
         (open_path / "held").touch()
         large = daemon.scope.run("taskset", "-c", cpu, shapes, "large", 1000)
         daemon.scope.run("sh", "-ec", f"for i in 1 2 3 4 5 6; do {copies}; done")

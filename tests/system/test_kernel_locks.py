@@ -11,13 +11,11 @@ from pathlib import Path
 import pytest
 
 from contention import PERF_SCRIPT, WORKLOADS, by_type, count_pairs, function_of, functions_of
-from harness import ALICE, BOB, wait_for
+from harness import ALICE, BOB, FAVOURED, wait_for
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2,
                                 reason="threads contend only on two CPUs or more")
 
-# Threads contend only while they run at the same time, which other work must not prevent.
-FAVOURED = ["nice", "-n", "-15"]
 TYPES = [name for names in WORKLOADS.values() for name in names]
 ENOUGH = 150
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import pythons
-from harness import ALICE, BOB, PROGRAMS, Daemon, wait_for
+from harness import ALICE, BOB, FAVOURED, PROGRAMS, Daemon, wait_for
 from pythons import DEBIAN, folded, python_only
 from stacks import Samples, judge, need
 
@@ -148,7 +148,7 @@ def test_short_lived_forks_are_named_from_their_first_sample(daemon, shop, pytho
 def test_a_short_script_is_named_by_a_new_daemon(programs, needs_bpf, shop, version):
     """It is a race between the two, in which other work must not hold up profd alone."""
     def take():
-        with Daemon(programs, wrapper=("nice", "-n", "-15")) as fresh:
+        with Daemon(programs, wrapper=FAVOURED) as fresh:
             child = fresh.scope.run(pythons.interpreter(version), "-I", "-S", shop, "serve", 0.5)
             return Samples.of(fresh, "-p", child.pid)
 

@@ -83,7 +83,7 @@ static void test_a_trickle_of_jobs_keeps_to_one_thread(void **state) {
         sem_post(&released);
     /* A thread changes only when one of the burst's comes back late, which each does once. */
     for (size_t i = 0, changes = 0; i < 10 * ARRAY_SIZE(burst); i++, last_tid = serving_tid) {
-        single = (struct loader_job){noted_run, nothing_to_destroy, .group = 0};
+        single = (struct loader_job){noted_run, nothing_to_destroy, .group = ARRAY_SIZE(burst)};
         assert_int_equal(loader_call(loader, &single, NS_PER_MINUTE), 0);
         changes += serving_tid != last_tid;
         assert_in_range(changes, 1, 3 * ARRAY_SIZE(burst));
